@@ -1,0 +1,85 @@
+"""The command line: it parses arguments, calls the public API and prints."""
+
+import sys
+from collections.abc import Callable
+from functools import wraps
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+import hierx
+from hierx.core.exceptions import InputError
+
+app = typer.Typer(
+    help="Explore Bayesian hierarchical models fast. Exit status: 0 passed, 2 bad input, 3 written but missed a check.",
+    no_args_is_help=True,
+    add_completion=False,
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,
+)
+StudyFile = Annotated[Path, typer.Argument(metavar="STUDY", help="The study file.")]
+
+
+def command(function: Callable[..., None]) -> Callable[..., None]:
+    """Register a command that ends with one message and status 2 on bad input."""
+
+    @wraps(function)
+    def guarded(*arguments: Any, **options: Any) -> None:
+        try:
+            function(*arguments, **options)
+        except (InputError, OSError) as error:
+            print(f"Error: {error}", file=sys.stderr)
+            raise typer.Exit(2) from None
+
+    return app.command()(guarded)
+
+
+@command
+def init(
+    data: Annotated[Path, typer.Argument(help="A data file.")],
+    out: Annotated[Path, typer.Option(help="The study file to write.")] = Path("study.toml"),
+    model: Annotated[str | None, typer.Option(help="The unit model's kind. Default: guessed from the data.")] = None,
+    endpoint: Annotated[str | None, typer.Option(help="Which endpoint to fit, where there are several.")] = None,
+) -> None:
+    """Write a commented study file for a data file."""
+    hierx.starter_study(data, out, model=model, endpoint=endpoint)
+    print(f"Wrote {out}. Read it over, then run `hierx run` on it.")
+
+
+@command
+def check(study: StudyFile) -> None:
+    """Validate a study without sampling, and say what was read."""
+    print(hierx.check(hierx.load_study(study)))
+
+
+@command
+def predict(study: StudyFile, at: Annotated[str, typer.Option(help="Parameter values, as cl=1,v=10.")]) -> None:
+    """Print the prediction for each observation, as CSV."""
+    from hierx.core.csv_text import write_csv
+
+    write_csv(hierx.predict(hierx.load_study(study), at), sys.stdout)
+
+
+@command
+def plugins(kind: Annotated[str | None, typer.Argument(help="Show this plugin's settings.")] = None) -> None:
+    """List the installed plugins."""
+    print(hierx.plugin_settings(kind) if kind else hierx.plugin_table())
+
+
+@command
+def schema() -> None:
+    """Print the study file's JSON Schema, with the installed plugins."""
+    import json
+
+    print(json.dumps(hierx.study_schema(), indent=2))
+
+
+@command
+def new_plugin(
+    kind: Annotated[str, typer.Argument(help="unit-model, population-structure, selection-prior or discrepancy.")],
+    name: Annotated[str, typer.Argument(help="The new plugin's name.")],
+    out: Annotated[Path, typer.Option(help="The folder to write the package into.")] = Path(),
+) -> None:
+    """Write an installable plugin package with a passing test."""
+    print(f"Wrote {hierx.new_plugin(kind, name, out)}")

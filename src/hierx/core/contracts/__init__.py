@@ -1,0 +1,1 @@
+"""What a plugin author implements: one base class for each hook."""

@@ -1,0 +1,125 @@
+"""The contract for unit models."""
+
+from abc import abstractmethod
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Annotated, ClassVar
+
+import numpy as np
+from pydantic import Field, FiniteFloat, SerializeAsAny
+
+from hierx.core.arrays import FloatArray
+from hierx.core.contracts.error_model import AnyErrorModel
+from hierx.core.contracts.parameter import Derived, Parameter
+from hierx.core.contracts.plugin import Plugin, by_kind
+from hierx.core.contracts.prior import AnyPrior
+from hierx.core.unit import Unit
+
+Batch = Callable[[FloatArray], FloatArray]
+
+
+@dataclass(frozen=True)
+class Needs:
+    """The data that a model reads. Names are roles, which `data.columns` can map to other column names."""
+
+    response: str | None = "dv"  # the column of observed values
+    time: bool = True
+    doses: bool = False
+    columns: tuple[str, ...] = ()  # a number for each observation
+    constants: tuple[str, ...] = ()  # a number for each unit
+    inputs: tuple[str, ...] = ()  # measured inputs, each on the times at which it has a value
+    endpoints: tuple[str, ...] = ("dv",)
+    compartments: tuple[str, ...] = ()  # those that can be dosed by name
+    modelled_duration: bool = False  # whether the model supplies the duration of a dose with RATE −1 or −2
+    time_unit: str = ""
+    endpoint_units: tuple[str, ...] = ()
+
+
+class UnitModel(Plugin):
+    """A model of one unit's data. Subclass `CurveModel` if it predicts observations, or else `LikelihoodModel`.
+
+    Wherever a method takes `theta`, it is (n_rows, n_params) on the natural scale, in the order of `parameters`.
+    Rows are independent, and no argument is modified.
+    """
+
+    hook: ClassVar[str] = "hierx_unit_models"
+    priors: dict[str, AnyPrior] = Field(default_factory=dict)
+    """Stage-1 priors on the natural scale, by parameter, in place of the defaults."""
+    fixed: dict[str, FiniteFloat] = Field(default_factory=dict)
+    """Parameters held at a value."""
+
+    @abstractmethod
+    def parameters(self) -> Sequence[Parameter]:
+        """The model's own parameters, without those of the error model."""
+
+    def needs(self) -> Needs:
+        return Needs()
+
+    def prepare(self, unit: Unit) -> Unit:
+        """Check a unit once, before sampling, and return it as it should be fitted.
+
+        Raise InputError, opening with `unit.place`, for data that the user must correct. Raise FitError for a
+        unit that cannot be fitted and should not stop the others.
+        """
+        return unit
+
+    def derived(self, theta: FloatArray, unit: Unit) -> Sequence[Derived]:
+        """Quantities to report beside the parameters, such as a half-life."""
+        return ()
+
+    @abstractmethod
+    def bind(self, units: Sequence[Unit]) -> Batch:
+        """The model for many units at once. Override it only for speed, and do all preparation here.
+
+        The function takes theta[unit, parameter, row]: C-contiguous doubles, with a multiple of eight rows.
+        A CurveModel returns predictions [observation, row], with the units' observations end to end.
+        A LikelihoodModel returns log likelihoods [unit, row]. The engine is done with a result before its next
+        call, so the function may reuse a buffer. Rows outside the priors' support may hold any value.
+        """
+
+
+class CurveModel(UnitModel):
+    """A unit model that predicts each observation. The engine adds errors, censoring, simulation and plots."""
+
+    error: AnyErrorModel = Field(default="combined", validate_default=True)  # type: ignore[assignment]
+    """The error model."""
+    errors: dict[str, AnyErrorModel] = Field(default_factory=dict)
+    """Error models by endpoint, in place of `error`. With several endpoints, `kappa` is named `kappa_ENDPOINT`."""
+
+    @abstractmethod
+    def predict(self, theta: FloatArray, unit: Unit) -> FloatArray:
+        """Predict one unit's observations: (n_rows, n_obs). NaN marks a row that is impossible or failed."""
+
+    def bind(self, units: Sequence[Unit]) -> Batch:
+        return _loop(self.predict, units, np.concatenate)
+
+
+class LikelihoodModel(UnitModel):
+    """A unit model with no curve."""
+
+    @abstractmethod
+    def log_likelihood(self, theta: FloatArray, unit: Unit) -> FloatArray:
+        """One unit's log likelihood, with all constants: (n_rows,)."""
+
+    def simulate(self, theta: FloatArray, unit: Unit, rng: np.random.Generator) -> Unit:
+        """The unit with new data, drawn at one row of parameters, (n_params,)."""
+        raise NotImplementedError(f"the model {self.kind!r} does not define `simulate`")
+
+    def bind(self, units: Sequence[Unit]) -> Batch:
+        return _loop(self.log_likelihood, units, np.stack)
+
+
+def _loop(
+    method: Callable[[FloatArray, Unit], FloatArray], units: Sequence[Unit], join: Callable[..., FloatArray]
+) -> Batch:
+    def batch(theta: FloatArray) -> FloatArray:
+        with np.errstate(all="ignore"):
+            parts = [method(rows.T, unit).T for rows, unit in zip(theta, units, strict=True)]
+        return np.ascontiguousarray(
+            parts[0] if len(parts) == 1 and join is np.concatenate else join(parts), dtype=float
+        )
+
+    return batch
+
+
+AnyUnitModel = Annotated[SerializeAsAny[UnitModel], by_kind(UnitModel.hook)]

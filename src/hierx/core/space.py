@@ -1,0 +1,129 @@
+"""The coordinates z in which both stages sample, and priors on them as tables that kernels can read."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from hierx.core import lanes
+from hierx.core.arrays import FloatArray, IntArray
+from hierx.core.compiler import kernel
+from hierx.core.contracts.parameter import Parameter
+from hierx.core.exceptions import InputError
+from hierx.core.lanes import WIDTH, exp, full, load, store, where
+
+CELLS = 4096
+SCALES = {"identity": 0, "log": 1, "logit": 2}
+DOMAINS = {"identity": (-np.inf, np.inf), "log": (0.0, np.inf), "logit": (0.0, 1.0)}
+LOW, HIGH, START, CELLS_PER_UNIT = range(4)  # the columns of PriorTable.limits
+
+
+class PriorTable(NamedTuple):
+    """Log prior densities of z, Jacobian included, as one quadratic for each cell of a fine grid.
+
+    The end cells extend outwards. That is exact for normal, log-normal, uniform and log-uniform priors on their
+    usual scales; for smooth others the error is below 10⁻⁶.
+    """
+
+    scales: IntArray
+    limits: FloatArray  # [parameter, 4]
+    cells: FloatArray  # [parameter, cell, power]
+
+
+class Space:
+    """A list of parameters with their priors, on the z scale."""
+
+    def __init__(self, parameters: Sequence[Parameter]) -> None:
+        self.parameters = tuple(parameters)
+        tables = [_tabulate(parameter) for parameter in parameters]
+        self.table = PriorTable(
+            np.array([SCALES[parameter.scale] for parameter in parameters], dtype=np.int64),
+            np.array([limits for limits, _ in tables]).reshape(-1, 4),
+            np.array([cells for _, cells in tables]).reshape(-1, CELLS, 3),
+        )
+        self.low, self.high = self.table.limits[:, LOW], self.table.limits[:, HIGH]
+
+    def natural(self, z: FloatArray) -> FloatArray:
+        """z[parameter, ...] on the natural scale."""
+        return np.stack([parameter.natural(row) for parameter, row in zip(self.parameters, z, strict=True)])
+
+    def transformed(self, theta: FloatArray) -> FloatArray:
+        """The reverse of `natural`."""
+        return np.stack([parameter.transformed(row) for parameter, row in zip(self.parameters, theta, strict=True)])
+
+    def quantile(self, probability: FloatArray) -> FloatArray:
+        """The priors' quantiles [parameter, ...], on the z scale."""
+        pairs = zip(self.parameters, probability, strict=True)
+        return self.transformed(np.stack([parameter.prior.quantile(row) for parameter, row in pairs]))
+
+    def sample(self, size: int, rng: np.random.Generator) -> FloatArray:
+        """Draws from the priors: z[parameter, draw]."""
+        return self.quantile(rng.uniform(1e-12, 1 - 1e-12, (len(self.parameters), size)))
+
+    def decode(self, z: FloatArray, counted: FloatArray) -> tuple[FloatArray, FloatArray]:
+        """For z[unit, parameter, row]: theta, and Σ counted[parameter] · log prior, −inf outside the support."""
+        theta, log_prior = lanes.empty(*z.shape), lanes.empty(z.shape[0], z.shape[2])
+        decode(self.table, z, counted, theta, log_prior)
+        return theta, log_prior
+
+
+def _tabulate(parameter: Parameter) -> tuple[list[float], FloatArray]:
+    prior, (floor, ceiling) = parameter.prior, DOMAINS[parameter.scale]
+    low, first, last, high = prior.quantile(np.array([0.0, 1e-12, 1 - 1e-12, 1.0]))
+    if low < floor or high > ceiling:
+        raise InputError(
+            f"the {prior.kind} prior of {parameter.name!r} runs from {low:g} to {high:g}, but the parameter lies "
+            f"between {floor:g} and {ceiling:g}. Give it a prior inside that range."
+        )
+    low, first, last, high = parameter.transformed(np.array([low, first, min(last, np.nextafter(ceiling, 0)), high]))
+    if parameter.scale == "log":
+        first = max(first, last - 120)
+    elif parameter.scale == "logit":
+        first, last = max(first, -30), min(last, 30)
+    step = (last - first) / CELLS
+    # Three nodes inside each cell, so that none falls on an edge of the support.
+    z = first + step * (np.arange(CELLS)[:, None] + [0.25, 0.5, 0.75])
+    with np.errstate(all="ignore"):
+        left, middle, right = (prior.log_density(parameter.natural(z)) + parameter.log_jacobian(z)).T
+        cells = np.column_stack([middle, 2 * (right - left), 8 * (left + right - 2 * middle)])
+    if not np.isfinite(cells).all():
+        raise InputError(
+            f"the {prior.kind} prior of {parameter.name!r} has no density in part of its range. Choose another."
+        )
+    # Rounding error in an end cell's curvature would grow with the square of the distance.
+    cells[[0, -1], 2] = np.where(cells[[0, -1], 2] > -1e-10, 0.0, cells[[0, -1], 2])
+    return [low, high, first, 1 / step], cells
+
+
+@kernel
+def table_density(limits: FloatArray, cells: FloatArray, parameter: int, z: float) -> float:
+    """One log prior density from a PriorTable."""
+    if not limits[parameter, LOW] <= z <= limits[parameter, HIGH]:
+        return -np.inf
+    position = (z - limits[parameter, START]) * limits[parameter, CELLS_PER_UNIT]
+    cell = int(min(max(position, 0.0), CELLS - 1.0))
+    offset = position - cell - 0.5
+    return cells[parameter, cell, 0] + offset * (cells[parameter, cell, 1] + offset * cells[parameter, cell, 2])
+
+
+@kernel
+def decode(table: PriorTable, z: FloatArray, counted: FloatArray, theta: FloatArray, log_prior: FloatArray) -> None:
+    scales, limits, cells = table
+    for unit in range(z.shape[0]):
+        for row in range(0, z.shape[2], WIDTH):
+            inside = full(0.0)
+            for parameter in range(z.shape[1]):
+                value = load(z, (unit, parameter, row))
+                inside = where((value >= limits[parameter, LOW]) & (value <= limits[parameter, HIGH]), inside, -np.inf)
+                if scales[parameter] == 1:
+                    value = exp(value)
+                elif scales[parameter] == 2:
+                    value = 1.0 / (1.0 + exp(-value))
+                store(theta, (unit, parameter, row), value)
+            store(log_prior, (unit, row), inside)
+    for parameter in range(z.shape[1]):
+        if counted[parameter] > 0:
+            for unit in range(z.shape[0]):
+                for row in range(z.shape[2]):
+                    density = table_density(limits, cells, parameter, z[unit, parameter, row])
+                    log_prior[unit, row] += counted[parameter] * density

@@ -1,0 +1,1 @@
+"""Stage 1: each unit alone, into a pool of draws."""

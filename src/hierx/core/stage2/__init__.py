@@ -1,0 +1,1 @@
+"""Stage 2: one engine for every population model."""
