@@ -3,11 +3,13 @@
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Literal
 
+import numpy as np
 from pydantic import Field, field_validator
 
-from hierx.core.arrays import IntArray
-from hierx.core.contracts.structure import PopulationStructure
+from hierx.core.arrays import FloatArray, IntArray
+from hierx.core.contracts.structure import Conditional, PopulationStructure, Residuals
 from hierx.core.hookspecs import hookimpl
+from hierx.plugins.lkj import draw_correlation, update_correlation
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -57,6 +59,66 @@ class Crossed(_Levels):
         return {level: _numbered(table[[level]]) for level in self.levels}
 
 
+class StudentT(_Levels):
+    """Nested levels, with Student t residuals for outlying units. `sd_residual` is the t distribution's scale."""
+
+    kind: Literal["student_t"] = "student_t"
+    residual: Literal[True] = True
+    """Each unit has a residual of its own."""
+    df: float = Field(default=4.0, ge=1, allow_inf_nan=False)
+    """The degrees of freedom. Fewer give heavier tails."""
+
+    def update(self, residuals: Residuals, previous: Conditional | None, rng: np.random.Generator) -> Conditional:
+        """precision | residual ~ Gamma((df + 1) / 2, rate (df + (residual / sd)²) / 2)."""
+        rate = np.square(residuals.values / residuals.sd)
+        rate += self.df
+        return Conditional(precision=rng.chisquare(self.df + 1, rate.shape) / rate)
+
+    def draw(
+        self,
+        parameters: tuple[str, ...],
+        n_units: int,
+        known: Mapping[tuple[str, str], float],
+        rng: np.random.Generator,
+    ) -> Conditional:
+        return Conditional(precision=rng.chisquare(self.df, (n_units, len(parameters), 1)) / self.df)
+
+
+class Correlated(_Levels):
+    """Nested levels, with a unit's residuals correlated between parameters. Each pair has a term `corr_<parameter>`."""
+
+    kind: Literal["correlated"] = "correlated"
+    residual: Literal[True] = True
+    """Each unit has a residual of its own."""
+    eta: float = Field(default=2.0, ge=0.5, allow_inf_nan=False)
+    """The shape of the LKJ prior: 1 is flat over correlation matrices, and more favours weak correlations."""
+
+    def update(self, residuals: Residuals, previous: Conditional | None, rng: np.random.Generator) -> Conditional:
+        current = previous.correlation if previous else None
+        if current is None:
+            size, n_chains = residuals.sd.shape
+            current = np.tile(np.eye(size), (n_chains, 1, 1))
+        updated = update_correlation(current, residuals.values, residuals.sd, self.eta, rng)
+        return _with_terms(updated, residuals.parameters)
+
+    def draw(
+        self,
+        parameters: tuple[str, ...],
+        n_units: int,
+        known: Mapping[tuple[str, str], float],
+        rng: np.random.Generator,
+    ) -> Conditional:
+        stated = np.array([[known.get((a, f"corr_{b}"), np.nan) for b in parameters] for a in parameters], dtype=float)
+        stated = np.fmax(stated, stated.T)  # a pair may be named either way round
+        np.fill_diagonal(stated, 1.0)
+        return _with_terms(draw_correlation(stated, self.eta, rng)[None], parameters)
+
+
+def _with_terms(correlation: FloatArray, names: tuple[str, ...]) -> Conditional:
+    report = {(name, f"corr_{names[j]}"): correlation[:, i, j] for i, name in enumerate(names) for j in range(i)}
+    return Conditional(correlation=correlation, report=report)
+
+
 @hookimpl
 def hierx_population_structures() -> list[type[PopulationStructure]]:
-    return [Nested, Crossed]
+    return [Nested, Crossed, StudentT, Correlated]
