@@ -1,10 +1,11 @@
 """The study file's schema."""
 
+from pathlib import Path
 from typing import Any, Literal, Self
 
 import numpy as np
 
-from pydantic import Field, FiniteFloat, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
+from pydantic import Field, FiniteFloat, NonNegativeInt, PositiveFloat, PositiveInt, PrivateAttr, model_validator
 
 from hierx.core.contracts.discrepancy import AnyDiscrepancy
 from hierx.core.contracts.estimator import AnyEstimator, Sampler
@@ -160,6 +161,12 @@ class Study(Settings):
     sampling: Sampling = Field(default_factory=Sampling)
     report: bool = True
     """Whether to draw report.html at the end of a run."""
+    _source: Path | None = PrivateAttr(default=None)
+
+    @property
+    def source(self) -> str:
+        """The study file's path, to open an error message with."""
+        return str(self._source or "the study")
 
     def analyses(self) -> dict[str, tuple[UnitModel, AnyEstimator]]:
         """Each per-unit analysis by name, the main one first."""
