@@ -1,0 +1,272 @@
+"""Read a study's tables into the units that one model needs."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from hierx.core.arrays import BoolArray, FloatArray, IntArray
+from hierx.core.contracts.unit_model import Needs
+from hierx.core.data.covariates import Covariates, Source
+from hierx.core.data.dataset import Dataset
+from hierx.core.data.doses import event_kinds, read_doses
+from hierx.core.data.files import read_table
+from hierx.core.data.keys import Groups, excluded, group_rows, join, label
+from hierx.core.data.occasions import person_columns
+from hierx.core.data.reshape import apply_ignore_rules, lengthen
+from hierx.core.data.roles import DOSE_ROLES, ROLES, SAMPLE_ROLES, roles_of
+from hierx.core.data.samples import Samples, read_samples, response_column
+from hierx.core.data.settings import DataSettings
+from hierx.core.data.table import Remarks, Table, counted, listed
+from hierx.core.data.timeline import Timeline, build_timeline, check_time_order
+from hierx.core.exceptions import FitError, InputError
+from hierx.core.model import Model
+from hierx.core.unit import Signal, Unit
+
+MAX_UNIT_DOSES = 50_000_000  # summed over units, which may share a dosing history
+
+
+def read_dataset(settings: DataSettings, model: Model, used: Sequence[str] = ()) -> Dataset:
+    """Read and check what `model` needs. `used` names the covariate and level columns that must be complete."""
+    needs, remarks = model.needs, Remarks()
+    tables = _read_tables(settings, needs, used, remarks)
+    table, is_events = tables["samples"], settings.events is not None
+    named = group_rows(table)
+    left_out = {key for key, is_out in zip(named.keys, excluded(named, settings), strict=True) if is_out}
+    if left_out:
+        table = _without_excluded_people(table, named, left_out)
+    units = group_rows(table) if left_out else named
+    kept = np.array([key not in left_out for key in units.keys], dtype=bool)
+    wanted = kept[units.of_row]
+
+    evid = event_kinds(table, is_events)
+    inputs = {role: table.numbers(table.require(role), wanted) for role in needs.inputs}
+    has_input = np.any([np.zeros(len(table), dtype=bool), *(~np.isnan(each) for each in inputs.values())], axis=0)
+    samples = read_samples(table, needs, evid, wanted, has_input)
+    timed = samples.taken | has_input | (is_events & np.isin(evid, (1, 3, 4)))
+    times = _times(table, timed) if needs.time or needs.doses or needs.inputs else table.numbers(None)
+    if is_events:
+        check_time_order(table, units, times, timed, evid >= 3)
+    rows = _in_order(samples, units, times, is_events)
+    sampled = np.bincount(units.of_row[rows], minlength=kept.size) > 0
+    if not sampled.any():
+        reasons = " ".join(remarks.sentences())
+        raise InputError(f"{table.name}: no row holds a usable sample. Check data.columns and the values. {reasons}")
+    idle = [label(units.keys[unit]) for unit in np.flatnonzero(kept & ~sampled)]
+    kept &= sampled
+
+    history, timeline = np.arange(kept.size), None
+    if needs.doses and is_events:
+        doses = read_doses(table, needs, evid, times)
+        timeline = build_timeline(table, units, doses, units.of_row[rows], times[rows], rows)
+    elif needs.doses:
+        history, timeline, unsampled = _join_doses(tables["doses"], needs, named, units, kept, rows, times)
+        idle += unsampled
+    elif "doses" in tables or (evid == 1).any():
+        remarks.notes.append("The model takes no doses, so those in the data are not used.")
+    if idle:
+        remarks.notes.append(f"Left out {counted(len(idle), 'unit')} with no usable sample: {listed(idle, 30)}.")
+
+    covariates = Covariates(_covariate_sources(tables, table, needs, units, kept, times), units, kept)
+    constants = {
+        role: covariates.require(settings.columns.get(role, role), "the model", numeric=True).to_numpy()
+        for role in needs.constants
+    }
+    for name in used:
+        covariates.require(name)
+    signals = {role: _signals(values, units, times) for role, values in inputs.items()}
+
+    prepared, failed = {}, {}
+    for index, unit in _assemble(table, units, covariates.kept, rows, times, samples, history, timeline):
+        unit = replace(
+            unit,
+            constants={role: float(values[index]) for role, values in constants.items()},
+            inputs={role: each[index] for role, each in signals.items()},
+        )
+        try:
+            unit = model.prepare(unit)
+        except FitError as error:
+            failed[unit.key] = str(error)
+            continue
+        if len(unit):
+            prepared[index] = _read_only(unit)
+        else:
+            remarks.notes.append(f"Left out {unit.label}: the model uses none of its samples.")
+    if not prepared:
+        reasons = listed((f"{label(key)}: {why}" for key, why in failed.items()), 3) or "The model uses no sample."
+        raise InputError(f"{table.name}: no unit can be fitted. {reasons}")
+    if needs.doses and (undosed := [unit.label for unit in prepared.values() if not unit.doses]):
+        remarks.warnings.append(
+            f"There are samples but no dose for {counted(len(undosed), 'unit')}: {listed(undosed)}."
+        )
+    frame = covariates.frame(np.array(list(prepared)), used)
+    return Dataset(units.columns, tuple(prepared.values()), frame, remarks.sentences(), tuple(remarks.warnings), failed)
+
+
+def _read_tables(settings: DataSettings, needs: Needs, used: Sequence[str], remarks: Remarks) -> dict[str, Table]:
+    """`samples` first, then `doses` and `covariates` if there are any."""
+    expected = [*settings.unit, *roles_of(needs), *settings.columns.values(), *used]
+    read = {setting: read_table(setting, settings, expected, remarks) for setting in settings.sources()}
+    table = read.pop("observations" if "observations" in read else "events")
+    if needs.doses and settings.events is None and settings.doses is None:
+        raise InputError(
+            f"{table.name}: the model needs doses. Name their table as data.doses or, if they are rows of this "
+            "table, name it as data.events in place of data.observations."
+        )
+    tables = apply_ignore_rules({"samples": lengthen(table) if settings.wide else table} | read)
+    for role, name in settings.columns.items():
+        is_derived = name in settings.derived
+        if name and not is_derived and not any(each.find(name) for each in tables.values()):
+            raise InputError(
+                f"{table.name}: there is no column {name!r}, which data.columns gives for {role}. {table.suggest(name)}"
+            )
+    if settings.doses is not None and (amounts := tables["samples"].role("amt")):
+        remarks.notes.append(f"Doses come from data.doses alone, and not from the observations' column {amounts}.")
+    return tables
+
+
+def _without_excluded_people(table: Table, units: Groups, left_out: set[tuple[str, ...]]) -> Table:
+    """An excluded occasion keeps its rows while the person has other occasions, for which its doses may count."""
+    names = listed((label(key) for key in units.keys if key in left_out), 30)
+    table.remarks.notes.append(f"Left out {counted(len(left_out), 'unit')} named in data.exclude: {names}.")
+    people = units.project(person_columns(table.settings))
+    remaining = {person for person, key in zip(people, units.keys, strict=True) if key not in left_out}
+    if not remaining:
+        raise InputError("data.exclude names every unit, so there is nothing to fit. Remove one from the list.")
+    return table.take(np.array([person in remaining for person in people])[units.of_row])
+
+
+def _times(table: Table, needed: BoolArray) -> FloatArray:
+    column = table.require("time")
+    times = table.numbers(column, needed)
+    table.refuse(needed & np.isnan(times), "but the row needs a time. Fill it in, or use data.ignore.", column)
+    return times
+
+
+def _in_order(samples: Samples, units: Groups, times: FloatArray, is_events: bool) -> IntArray:
+    """The samples' rows, unit by unit. Outside an event table the order of rows means nothing, so content decides."""
+    rows = np.flatnonzero(samples.taken)
+    content = (*samples.columns.values(), samples.lower, samples.upper, samples.values, samples.endpoints, times)
+    return rows[np.lexsort([each[rows] for each in (*(() if is_events else content), units.of_row)])]
+
+
+def _join_doses(
+    table: Table, needs: Needs, named: Groups, units: Groups, kept: BoolArray, rows: IntArray, times: FloatArray
+) -> tuple[IntArray, Timeline, list[str]]:
+    """Each unit's dosing history, the timeline, and the histories that no row of the observations mentions."""
+    histories = _keyed(table, _role_columns(table, DOSE_ROLES))
+    history = join(units, kept, table, histories)
+    if (lost := np.flatnonzero(kept & (history < 0))).size:
+        raise InputError(
+            f"{table.name}: there are samples but no doses for {listed(label(units.keys[unit]) for unit in lost)}. "
+            "Add their doses (an amount of 0 for none), or name the units in data.exclude."
+        )
+    amounts = table.require("amt")
+    evid = event_kinds(table, True)
+    table.refuse((evid == 0) & table.is_missing(amounts), "but a dose needs an amount. Fill it in.", amounts)
+    table.count(evid == 0, "a dose of zero")
+    doses = read_doses(table, needs, evid, _times(table, evid > 0))
+    mentioned = set(named.project(histories.columns))
+    unsampled = [label(key) for key in histories.keys if key not in mentioned]
+    return history, build_timeline(table, histories, doses, history[units.of_row[rows]], times[rows], None), unsampled
+
+
+def _keyed(table: Table, explained: set[str]) -> Groups:
+    """Group a side table by whichever unit columns it has. With none, it applies to every unit."""
+    groups = group_rows(table, whole_key=False)
+    if table.settings.unit and not groups.columns and set(table.cells) - explained:
+        raise InputError(
+            f"{table.name}: it has none of the unit columns ({listed(table.settings.unit)}), so it cannot be joined. "
+            f"Rename the column that names the unit. Its columns are: {listed(table.cells, 30)}."
+        )
+    if len(groups.columns) < len(table.settings.unit):
+        shared = f"units with the same {listed(groups.columns)}" if groups.columns else "all units"
+        table.remarks.notes.append(f"The rows of {table.name} are shared by {shared}.")
+    return groups
+
+
+def _role_columns(table: Table, roles: Sequence[str]) -> set[str]:
+    return {column for role in roles if (column := table.role(role))}
+
+
+def _covariate_sources(
+    tables: dict[str, Table], table: Table, needs: Needs, units: Groups, kept: BoolArray, times: FloatArray
+) -> list[Source]:
+    is_events = table.settings.events is not None
+    roles = [*(ROLES[:-1] if is_events else SAMPLE_ROLES), *needs.columns, *needs.inputs]
+    if response := response_column(table, needs):
+        roles.append(response)
+    columns = _role_columns(table, roles)
+    table.remarks.notes.insert(
+        0, f"Columns read from {table.name}: {listed([c for c in table.cells if c in columns], 30)}."
+    )
+    sources = [Source(table, units, np.arange(kept.size), columns, None if is_events else times)]
+    if side := tables.get("covariates"):
+        groups = _keyed(side, set())
+        side_times = side.parse(column) if (column := side.role("time")) else None
+        sources.insert(0, Source(side, groups, join(units, kept, side, groups), (), side_times))
+    return sources
+
+
+def _signals(values: FloatArray, units: Groups, times: FloatArray) -> list[Signal]:
+    """Each unit's measured input. Replicates at one time are averaged."""
+    rows = np.flatnonzero(~np.isnan(values))
+    rows = rows[np.argsort(values[rows], kind="stable")]
+    means = pd.Series(values[rows]).groupby([units.of_row[rows], times[rows]]).mean()
+    unit, time, value = (np.array(each) for each in (*map(means.index.get_level_values, (0, 1)), means))
+    ends = np.searchsorted(unit, np.arange(1, len(units.keys)))
+    return [Signal(*own) for own in zip(np.split(time, ends), np.split(value, ends), strict=True)]
+
+
+def _assemble(
+    table: Table,
+    units: Groups,
+    kept: BoolArray,
+    rows: IntArray,
+    times: FloatArray,
+    samples: Samples,
+    history: IntArray,
+    timeline: Timeline | None,
+) -> Iterator[tuple[int, Unit]]:
+    bounds = np.searchsorted(units.of_row[rows], np.arange(kept.size + 1))
+    arrays = [each[rows] for each in (times, samples.values, samples.endpoints, samples.lower, samples.upper)]
+    columns = {role: values[rows] for role, values in samples.columns.items()}
+    indices = np.flatnonzero(kept)
+    doses, before = (timeline.doses, timeline.before) if timeline else ([], np.zeros(rows.size, dtype=np.int64))
+    first = stop = np.zeros(indices.size, dtype=np.int64)
+    if timeline:
+        first = timeline.first[history[indices]]
+        stop = np.maximum(timeline.stop[history[indices]], before[bounds[indices + 1] - 1])
+    if (total := int((stop - first).sum())) > MAX_UNIT_DOSES:
+        raise InputError(
+            f"{table.name}: the units' dosing histories hold {total:,} doses in all, over the limit of "
+            f"{MAX_UNIT_DOSES:,}. Replace long regular dosing with SS = 1, or use fewer occasions."
+        )
+    for index, low, high in zip(indices.tolist(), first.tolist(), stop.tolist(), strict=True):
+        own = slice(bounds[index], bounds[index + 1])
+        yield (
+            index,
+            Unit(  # type: ignore[misc]
+                units.keys[index],
+                *(each[own] for each in arrays),  # type: ignore[arg-type]
+                doses=tuple(doses[low:high]),
+                doses_before=before[own] - low,
+                columns={role: values[own] for role, values in columns.items()},
+                source=table.files[rows[own.start]],
+                rows=table.rows[rows[own]],
+            ),
+        )
+
+
+def _read_only(unit: Unit) -> Unit:
+    held: list[Any] = [
+        *vars(unit).values(),
+        *unit.columns.values(),
+        *(a for each in unit.inputs.values() for a in each),
+    ]
+    for array in held:
+        if isinstance(array, np.ndarray):
+            array.flags.writeable = False
+    return unit
