@@ -9,7 +9,7 @@ import numpy as np
 from hierx.core.arrays import FloatArray
 from hierx.core.contracts.error_model import ErrorModel
 from hierx.core.contracts.parameter import Derived, Parameter
-from hierx.core.contracts.unit_model import Batch, CurveModel, LikelihoodModel, UnitModel
+from hierx.core.contracts.unit_model import Batch, CurveModel, DrawsModel, LikelihoodModel, UnitModel
 from hierx.core.exceptions import InputError
 from hierx.core.registry import choices
 from hierx.core.space import Space
@@ -65,6 +65,10 @@ class Model:
     @property
     def has_curve(self) -> bool:
         return isinstance(self.plugin, CurveModel)
+
+    @property
+    def has_likelihood(self) -> bool:
+        return not isinstance(self.plugin, DrawsModel)
 
     def prepare(self, unit: Unit) -> Unit:
         """The unit as it will be fitted, after the model's and the error models' checks."""

@@ -10,7 +10,7 @@ from hierx.core.arrays import FloatArray, IntArray
 from hierx.core.compiler import kernel
 from hierx.core.contracts.parameter import Parameter
 from hierx.core.exceptions import InputError
-from hierx.core.lanes import WIDTH, exp, full, load, store, where
+from hierx.core.lanes import WIDTH, exp, full, load, maximum, minimum, store, where
 
 CELLS = 4096
 SCALES = {"identity": 0, "log": 1, "logit": 2}
@@ -115,6 +115,8 @@ def decode(table: PriorTable, z: FloatArray, counted: FloatArray, theta: FloatAr
             for parameter in range(z.shape[1]):
                 value = load(z, (unit, parameter, row))
                 inside = where((value >= limits[parameter, LOW]) & (value <= limits[parameter, HIGH]), inside, -np.inf)
+                # A solver could take very long on values that the prior rules out.
+                value = minimum(maximum(value, limits[parameter, LOW]), limits[parameter, HIGH])
                 if scales[parameter] == 1:
                     value = exp(value)
                 elif scales[parameter] == 2:

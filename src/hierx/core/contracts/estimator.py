@@ -1,7 +1,7 @@
 """The contracts for stage-1 estimators."""
 
 from abc import abstractmethod
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Annotated, Any, ClassVar
 
@@ -65,6 +65,10 @@ class Sampler(Estimator):
     @abstractmethod
     def draw(self, target: "UnitTarget", tuning: Tuning, effective: int, rng: np.random.Generator) -> Block:
         """One block with about this many effective draws."""
+
+    def retune(self, target: "UnitTarget", tuning: Tuning, blocks: Sequence[Block], rng: np.random.Generator) -> Tuning | None:
+        """Learn from blocks that fell far short. The engine then draws afresh; given None, it adds more blocks."""
+        return None
 
 
 class Optimiser(Estimator):

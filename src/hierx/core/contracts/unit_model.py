@@ -109,6 +109,17 @@ class LikelihoodModel(UnitModel):
         return _loop(self.log_likelihood, units, np.stack)
 
 
+class DrawsModel(UnitModel):
+    """A unit model that was fitted elsewhere, under the stated priors. Its data are the posterior draws."""
+
+    @abstractmethod
+    def draws(self, unit: Unit) -> FloatArray:
+        """Equally weighted draws, (n_draws, n_params), with each chain's draws together and in order."""
+
+    def bind(self, units: Sequence[Unit]) -> Batch:
+        raise NotImplementedError(f"the model {self.kind!r} has draws but no likelihood")
+
+
 def _loop(
     method: Callable[[FloatArray, Unit], FloatArray], units: Sequence[Unit], join: Callable[..., FloatArray]
 ) -> Batch:

@@ -26,9 +26,7 @@ class UnitTarget:
             z = np.concatenate([z, np.repeat(z[:, :1], -n_rows % WIDTH, axis=1)], axis=1)
         theta, log_prior = self.space.decode(np.ascontiguousarray(z, dtype=float)[None], self._all_priors)
         inside = log_prior[0] > -np.inf
-        if not inside.all():  # a solver could take very long on values that the prior rules out
-            theta[0] = np.where(inside, theta[0], theta[0, :, inside.argmax(), None])
-        log_likelihood = self._log_likelihood(theta)[0] if inside.any() else log_prior[0]
+        log_likelihood = self._log_likelihood(theta)[0]
         usable = log_likelihood < np.inf
         self.evaluations += n_rows
         self.failures += np.count_nonzero((inside & ~usable)[:n_rows])

@@ -1,0 +1,23 @@
+"""A unit's marginal likelihood from equally weighted posterior draws."""
+
+import numpy as np
+
+from hierx.core.arrays import FloatArray, log_sum_exp
+from hierx.core.stage1.mixture import Mixture
+from hierx.core.stage1.target import UnitTarget
+
+DRAWS = 4096
+
+
+def log_evidence(target: UnitTarget, z: FloatArray, rng: np.random.Generator) -> float:
+    """Bridge sampling (Meng and Wong, 1996) between z[parameter, draw] and a mixture fitted to its other half."""
+    training, held_out = (half[:, :: -(-half.shape[1] // DRAWS)] for half in np.array_split(z, 2, axis=1))
+    size = training.shape[1]
+    mixture = Mixture.fitted(training, np.full(size, 1 / size), 1 + min(size // 300, 5), rng)
+    posterior, proposal = (target.log_density(each) - mixture.log_density(each) for each in (held_out, mixture.sample(DRAWS, rng, stratified=True)))
+    estimate = float(np.median(posterior))
+    for _ in range(30):
+        above = log_sum_exp(proposal - np.logaddexp(proposal, estimate)) - np.log(proposal.size)
+        below = log_sum_exp(-np.logaddexp(posterior, estimate)) - np.log(posterior.size)
+        estimate = float(above - below)
+    return estimate

@@ -1,0 +1,118 @@
+"""Fit one unit alone."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from hierx.core.arrays import FloatArray
+from hierx.core.contracts.estimator import Block, Estimator, Optimiser, Sampler, Tuning
+from hierx.core.exceptions import FitError
+from hierx.core.model import Model
+from hierx.core.randomness import generator
+from hierx.core.stage1.mixture import Mixture
+from hierx.core.stage1.pool import CHAINS, Pool
+from hierx.core.stage1.target import UnitTarget
+from hierx.core.summary import summarise
+from hierx.core.unit import Unit
+
+MAX_ROUNDS = 9
+SKETCH = 256
+OUTLINE_COMPONENTS = 4
+
+
+@dataclass(frozen=True, eq=False)
+class Quantities:
+    """Summaries of a unit's parameters, then of its derived quantities, on the natural scale."""
+
+    names: list[str]
+    units: list[str]
+    display_factors: list[float]
+    statistics: FloatArray  # [quantity, statistic]
+
+    @classmethod
+    def of(cls, model: Model, unit: Unit, theta: FloatArray) -> "Quantities":
+        """From equally weighted draws theta[parameter, draw]."""
+        derived = model.derived(theta.T, unit)
+        described = [*model.parameters, *derived]
+        draws = np.concatenate([theta, [each.values for each in derived]]) if derived else theta
+        return cls([e.name for e in described], [e.unit for e in described], [e.display_factor for e in described], summarise(draws))
+
+
+@dataclass(frozen=True, eq=False)
+class UnitFit:
+    """What stage 1 knows of a unit, apart from its pool. An optimiser leaves the fields of a sampler empty."""
+
+    quantities: Quantities
+    sketch: FloatArray  # z[parameter, draw]: a few equally weighted draws, or the one estimate
+    evaluations: int
+    failed_solves: int
+    tuning: Tuning
+    outline: Mixture | None = None  # the posterior's rough shape, from which the exact sampler proposes jumps
+    draws: int = 0
+    drawn: float = 0.0  # counting those discarded: what the pool would cost to draw again
+    effective_draws: float = np.nan
+    log_evidence: float = np.nan
+    log_evidence_error: float = np.nan
+
+
+@dataclass(frozen=True, eq=False)
+class Stage1:
+    """One per-unit analysis. Its methods are pure functions of the seed and the unit."""
+
+    model: Model
+    estimator: Estimator
+    seed: int
+    pool_ess: int
+
+    def fit(self, unit: Unit) -> tuple[UnitFit, Pool | None]:
+        """Raises FitError for a unit that cannot be fitted."""
+        target, rng = UnitTarget(self.model, unit), generator(self.seed, "tune", unit.key)
+        if isinstance(self.estimator, Optimiser):
+            return self._optimise(self.estimator, target, rng), None
+        tuning, pool, effective = self._fill(target, rng)
+        if not effective > 0:
+            raise FitError("its draws never moved. Check its data and the priors.")
+        z = pool.sample(int(2 * min(effective, 2 * self.pool_ess)) + SKETCH, rng)
+        quantities = Quantities.of(self.model, unit, self.model.space.natural(z))
+        some = z[:, : 4 * SKETCH]
+        outline = Mixture.fitted(some, np.full(some.shape[1], 1 / some.shape[1]), OUTLINE_COMPONENTS, rng)
+        costs, sizes = (target.evaluations, int(target.failures)), (len(pool), float(pool.sizes.sum()), effective)
+        return UnitFit(quantities, z[:, :SKETCH].copy(), *costs, tuning, outline, *sizes, *pool.log_evidence()), pool
+
+    def double(self, unit: Unit, tuning: Tuning, doubling: int) -> Pool:
+        """The further blocks that take a pool from 2^(doubling − 1) to 2^doubling times its base size."""
+        return Pool.of(self._round(UnitTarget(self.model, unit), tuning, self.pool_ess << (doubling - 1), -doubling))
+
+    @property
+    def _sampler(self) -> Sampler:
+        assert isinstance(self.estimator, Sampler)
+        return self.estimator
+
+    def _round(self, target: UnitTarget, tuning: Tuning, effective: float, index: int) -> list[Block]:
+        streams = (generator(self.seed, "block", target.unit.key, index, chain) for chain in range(CHAINS))
+        return [self._sampler.draw(target, tuning, int(np.ceil(effective / CHAINS)), rng) for rng in streams]
+
+    def _fill(self, target: UnitTarget, rng: np.random.Generator) -> tuple[Tuning, Pool, float]:
+        tuning = self._sampler.tune(target, rng)
+        blocks: list[Block] = []
+        wanted = float(self.pool_ess)
+        for index in range(MAX_ROUNDS):
+            blocks += self._round(target, tuning, wanted, index)
+            pool = Pool.of(blocks)
+            effective = pool.effective_draws()
+            if effective >= self.pool_ess or index == MAX_ROUNDS - 1:
+                break
+            far_short = effective < self.pool_ess / 2 and index < MAX_ROUNDS - 3
+            if far_short and (better := self._sampler.retune(target, tuning, blocks, rng)):
+                tuning, blocks, wanted = better, [], self.pool_ess
+            else:
+                wanted = float(np.clip(2 * (self.pool_ess - effective), self.pool_ess / 4, 2 * self.pool_ess))
+        return tuning, pool, effective
+
+    def _optimise(self, optimiser: Optimiser, target: UnitTarget, rng: np.random.Generator) -> UnitFit:
+        estimate = optimiser.estimate(target, rng)
+        value, sd = estimate.value, estimate.sd
+        quantities = Quantities.of(self.model, target.unit, value[:, None])
+        quantities.statistics[:, [1, 2, 4]] = np.nan  # a derived quantity has no SD
+        quantities.statistics[: value.size] = np.column_stack([value, sd, value - 1.96 * sd, value, value + 1.96 * sd])
+        return UnitFit(quantities, self.model.space.transformed(value[:, None]), target.evaluations, int(target.failures), {})
