@@ -1,0 +1,261 @@
+"""Error models. Each is normal, on the scale of y or of log y, with variance known + constant² + (relative · μ)²."""
+
+import math
+from collections.abc import Callable, Sequence
+from functools import lru_cache, partial
+from typing import ClassVar, Literal
+
+import numpy as np
+from pydantic import Field
+from scipy.special import log_ndtr
+
+from hierx.core import lanes
+from hierx.core.arrays import BoolArray, FloatArray, IntArray
+from hierx.core.compiler import kernel
+from hierx.core.contracts.error_model import ErrorModel
+from hierx.core.contracts.parameter import Parameter
+from hierx.core.exceptions import InputError
+from hierx.core.hookspecs import hookimpl
+from hierx.core.lanes import WIDTH, any_lane, full, load, log, minimum, store, where
+from hierx.core.unit import Unit
+from hierx.plugins.priors import LOG_ROOT_TWO_PI, HalfNormal, LogNormal
+
+ABSENT = -1
+SAMPLES_PER_LOG = 24
+
+
+class _Gaussian(ErrorModel):
+    constant: ClassVar[int] = ABSENT  # the place of each SD among the parameters
+    relative: ClassVar[int] = ABSENT
+    on_logs: ClassVar[bool] = False
+
+    def _known_variance(self, observed: FloatArray) -> FloatArray:
+        return np.zeros(observed.shape)
+
+    def _transformed(self, values: FloatArray) -> FloatArray:
+        return np.log(np.maximum(values, 0.0)) if self.on_logs else values
+
+    def _sd(self, observed: FloatArray, predicted: FloatArray, theta: FloatArray) -> FloatArray:
+        variance = self._known_variance(observed)
+        if self.constant != ABSENT:
+            variance = variance + theta[:, [self.constant]] ** 2
+        if self.relative != ABSENT:
+            variance = variance + (theta[:, [self.relative]] * predicted) ** 2
+        return np.sqrt(variance)
+
+    @np.errstate(all="ignore")
+    def log_density(self, observed: FloatArray, predicted: FloatArray, theta: FloatArray) -> FloatArray:
+        sd, target = self._sd(observed, predicted, theta), self._transformed(observed)
+        square = ((target - self._transformed(predicted)) / sd) ** 2
+        density = -0.5 * square - np.log(sd) - LOG_ROOT_TWO_PI - (target if self.on_logs else 0.0)
+        return np.where(square == np.inf, -np.inf, density)
+
+    @np.errstate(all="ignore")
+    def log_cdf(self, observed: FloatArray, predicted: FloatArray, theta: FloatArray) -> FloatArray:
+        limit, sd = self._transformed(observed), self._sd(observed, predicted, theta)
+        gap = limit - self._transformed(predicted)
+        # With no spread, a prediction of 0 counts as inside (0, limit).
+        score = np.where(gap == 0, np.where(sd > 0, 0.0, -np.inf), gap / sd)
+        return log_ndtr(np.where(np.isinf(limit), limit, score))
+
+    def sample(self, predicted: FloatArray, theta: FloatArray, rng: np.random.Generator) -> FloatArray:
+        noise = self._sd(predicted, predicted, theta) * rng.standard_normal(predicted.shape)
+        return predicted * np.exp(noise) if self.on_logs else predicted + noise
+
+    @np.errstate(divide="ignore")
+    def bind(self, units: Sequence[Unit]) -> Callable[[FloatArray, FloatArray], FloatArray]:
+        owner = np.repeat(np.arange(len(units)), [len(unit) for unit in units])
+        values, lower, upper = (
+            np.concatenate([getattr(unit, name) for unit in units]) for name in ("values", "lower", "upper")
+        )
+        measured, censored = np.flatnonzero(np.isnan(upper)), np.flatnonzero(~np.isnan(upper))
+        target = self._transformed(values[measured])
+        data = np.column_stack([target, self._known_variance(values[measured])])
+        starts = np.searchsorted(owner[measured], np.arange(len(units) + 1))
+        constants = -np.bincount(owner[measured], LOG_ROOT_TWO_PI + target * self.on_logs, len(units)).astype(float)
+        limits = np.column_stack([lower[censored], upper[censored]])
+        limits = np.hstack([self._transformed(limits), self._known_variance(limits)])
+        form = (self.constant, self.relative, int(self.on_logs))
+        buffer = lru_cache(4)(partial(lanes.empty, len(units)))
+
+        def log_likelihood(predicted: FloatArray, theta: FloatArray) -> FloatArray:
+            out, predicted = buffer(theta.shape[2]), np.ascontiguousarray(predicted)
+            _measured(form, starts, measured, data, constants, predicted, theta, out)
+            if censored.size:
+                _add_censored(form, owner, censored, limits, predicted, theta, out)
+            return out
+
+        return log_likelihood
+
+    def _refuse(self, unit: Unit, impossible: BoolArray, cause: str) -> None:
+        for index in np.flatnonzero(impossible):
+            raise InputError(
+                f"{unit.place(index)}: the `{self.kind}` error model cannot have produced {unit.values[index]:g}, as "
+                f"{cause}. Mark the sample as below a positive limit of quantification, ignore its row, or choose "
+                "the `combined` or `additive` error model."
+            )
+
+
+_KAPPA = Parameter("kappa", LogNormal(median=1.0, sd=4.0))  # in the data's own units, whatever they are
+_LAMBDA = Parameter("lambda", HalfNormal(scale=0.5))
+
+
+class Additive(_Gaussian):
+    """y ~ N(μ, kappa²)."""
+
+    kind: Literal["additive"] = "additive"
+    constant = 0
+
+    def parameters(self) -> Sequence[Parameter]:
+        return [_KAPPA]
+
+
+class Proportional(_Gaussian):
+    """y ~ N(μ, lambda² μ²)."""
+
+    kind: Literal["proportional"] = "proportional"
+    relative = 0
+
+    def parameters(self) -> Sequence[Parameter]:
+        return [_LAMBDA]
+
+    def check(self, unit: Unit) -> None:
+        cause = "the likelihood of a zero grows without bound while the prediction, and so its SD, shrinks"
+        self._refuse(unit, (unit.values == 0) & ~unit.censored, cause)
+
+
+class Combined(_Gaussian):
+    """y ~ N(μ, kappa² + lambda² μ²)."""
+
+    kind: Literal["combined"] = "combined"
+    constant = 0
+    relative = 1
+
+    def parameters(self) -> Sequence[Parameter]:
+        return [_KAPPA, _LAMBDA]
+
+
+class LogNormalError(_Gaussian):
+    """log y ~ N(log μ, sigma²)."""
+
+    kind: Literal["log_normal"] = "log_normal"
+    constant = 0
+    on_logs = True
+
+    def parameters(self) -> Sequence[Parameter]:
+        return [Parameter("sigma", HalfNormal(scale=1.0))]
+
+    def check(self, unit: Unit) -> None:
+        self._refuse(unit, np.where(unit.censored, unit.upper, unit.values) <= 0, "its values are positive")
+
+
+class KnownCv(_Gaussian):
+    """y ~ N(μ, cv² y²): the SD is a known fraction of the measured value."""
+
+    kind: Literal["known_cv"] = "known_cv"
+    cv: float = Field(0.02, gt=0, allow_inf_nan=False)
+    """The SD as a fraction of the measured value."""
+
+    def parameters(self) -> Sequence[Parameter]:
+        return []
+
+    def _known_variance(self, observed: FloatArray) -> FloatArray:
+        return (self.cv * observed) ** 2
+
+    def check(self, unit: Unit) -> None:
+        self._refuse(unit, unit.values == 0, "its SD would be zero")
+
+
+@kernel
+def _measured(
+    form: tuple[int, int, int],
+    starts: IntArray,
+    places: IntArray,
+    data: FloatArray,
+    constants: FloatArray,
+    predicted: FloatArray,
+    theta: FloatArray,
+    out: FloatArray,
+) -> None:
+    """out[unit, row] = constant − ½ Σ (residual² / variance + log variance), with one log for many variances."""
+    constant, relative, on_logs = form
+    for unit in range(theta.shape[0]):
+        end = starts[unit + 1]
+        for row in range(0, theta.shape[2], WIDTH):
+            floor = full(0.0) if constant == ABSENT else load(theta, (unit, constant, row))
+            slope = full(0.0) if relative == ABSENT else load(theta, (unit, relative, row))
+            floor, squares, logs = floor * floor, full(0.0), full(0.0)
+            for first in range(starts[unit], end, SAMPLES_PER_LOG):
+                last = min(first + SAMPLES_PER_LOG, end)
+                product, least = full(1.0), full(1.0)
+                for sample in range(np.uint64(first), np.uint64(last)):
+                    mean = load(predicted, (places[sample], row))
+                    spread = slope * mean
+                    variance = spread * spread + (floor + data[sample, 1])
+                    residual = data[sample, 0] - (log(lanes.maximum(mean, 0.0)) if on_logs else mean)
+                    squares += residual * residual / variance
+                    product *= variance
+                    least = minimum(least, product)
+                part = log(product)
+                out_of_range = (least < 1e-300) | (product > 1e300)
+                if any_lane(out_of_range):
+                    singly = full(0.0)
+                    for again in range(first, last):
+                        spread = slope * load(predicted, (places[again], row))
+                        singly += log(spread * spread + (floor + data[again, 1]))
+                    part = where(out_of_range, singly, part)
+                logs += part
+            # A variance too small to have a logarithm leaves a row impossible, never infinitely likely.
+            store(out, (unit, row), constants[unit] - 0.5 * (squares + where(logs == -np.inf, np.inf, logs)))
+
+
+@kernel
+def _log_normal_cdf(score: float) -> float:
+    if score > -30.0:
+        return math.log(0.5 * math.erfc(-score * 0.5**0.5))
+    small = 1.0 / (score * score)
+    series = small * (-1.0 + small * (3.0 - 15.0 * small))
+    return -0.5 * score * score - math.log(-score) - LOG_ROOT_TWO_PI + math.log1p(series)
+
+
+@kernel
+def _score(limit: float, mean: float, variance: float) -> float:
+    if math.isinf(limit):
+        return limit
+    return -np.inf if limit == mean and variance == 0 else (limit - mean) / math.sqrt(variance)
+
+
+@kernel
+def _add_censored(
+    form: tuple[int, int, int],
+    owner: IntArray,
+    places: IntArray,
+    limits: FloatArray,
+    predicted: FloatArray,
+    theta: FloatArray,
+    out: FloatArray,
+) -> None:
+    """Add log Pr(lower < Y ≤ upper). `limits` holds both limits, then the known variance at each."""
+    constant, relative, on_logs = form
+    for sample in range(places.size):
+        unit = owner[places[sample]]
+        for row in range(theta.shape[2]):
+            mean = predicted[places[sample], row]
+            variance = 0.0 if constant == ABSENT else theta[unit, constant, row] ** 2
+            if relative != ABSENT:
+                variance += (theta[unit, relative, row] * mean) ** 2
+            if on_logs:
+                mean = -np.inf if mean <= 0 else math.log(mean)
+            low = _score(limits[sample, 0], mean, variance + limits[sample, 2])
+            high = _score(limits[sample, 1], mean, variance + limits[sample, 3])
+            if low > 0:  # the lower tail keeps its precision
+                low, high = -high, -low
+            top = _log_normal_cdf(high)
+            if low != -np.inf and top > -np.inf:
+                top += math.log(-math.expm1(_log_normal_cdf(low) - top))
+            out[unit, row] += top
+
+
+@hookimpl
+def hierx_error_models() -> list[type[ErrorModel]]:
+    return [Additive, Proportional, Combined, LogNormalError, KnownCv]
