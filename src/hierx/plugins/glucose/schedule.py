@@ -1,0 +1,54 @@
+"""The steps through which a solver takes each test, packed once for a kernel."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from hierx.core.arrays import FloatArray, IntArray
+from hierx.core.unit import Signal
+
+MAX_PIECES = 64  # between two samples
+
+
+class Test(NamedTuple):
+    """What a solver needs of one unit."""
+
+    times: FloatArray
+    basal_glucose: float
+    excess_insulin: Signal  # I − Ib, in µU/ml
+
+
+class Schedule(NamedTuple):
+    """The units' steps end to end. Insulin is linear in each, and every observation falls on the end of one."""
+
+    starts: IntArray  # [unit + 1, 3]: where each unit's steps, lengths and observations begin
+    basal_glucose: FloatArray  # [unit]
+    lengths: FloatArray  # each unit's distinct step lengths
+    length_index: IntArray  # [step], among its unit's lengths
+    insulin: FloatArray  # [step, 2]: I − Ib at the step's start, and its slope
+    reads: IntArray  # [observation]: its place in the unit's path, which is Gb, g0 and then the end of each step
+
+
+def pack(tests: Sequence[Test], longest: float, largest_area: float) -> Schedule:
+    """No step is longer than `longest`, or holds more of the area under |I − Ib| than `largest_area`."""
+    lengths, length_index, insulin, reads = zip(*(_steps(test, longest, largest_area) for test in tests), strict=True)
+    sizes = [[0, 0, 0]] + [list(map(len, each)) for each in zip(length_index, lengths, reads, strict=True)]
+    return Schedule(
+        np.cumsum(sizes, axis=0),
+        np.array([test.basal_glucose for test in tests], dtype=float),
+        *map(np.concatenate, (lengths, length_index, insulin, reads)),
+    )
+
+
+def _steps(test: Test, longest: float, largest_area: float) -> tuple[FloatArray, IntArray, FloatArray, IntArray]:
+    knots = np.unique(np.concatenate([[0.0], test.times, test.excess_insulin.times]).clip(0, test.times.max(initial=0)))
+    gaps, size = np.diff(knots), np.abs(np.interp(knots, *test.excess_insulin))
+    pieces = np.ceil(gaps * np.maximum(1 / longest, np.maximum(size[:-1], size[1:]) / largest_area) - 1e-9)
+    pieces = pieces.clip(1, MAX_PIECES).astype(np.int64)
+    ends = np.concatenate([[0], np.cumsum(pieces)])
+    steps = np.repeat(gaps / pieces, pieces)
+    insulin = np.interp(np.interp(np.arange(ends[-1] + 1), ends, knots), *test.excess_insulin)
+    lengths, length_index = np.unique(steps, return_inverse=True)
+    reads = np.where(test.times < 0, 0, 1 + ends[np.searchsorted(knots, test.times)])
+    return lengths, length_index, np.column_stack([insulin[:-1], np.diff(insulin) / steps]), reads
