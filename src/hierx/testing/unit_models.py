@@ -1,0 +1,154 @@
+"""Checks for unit models. The example is a `unit`, and `theta`, (n_rows, n_params), on the natural scale."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from hierx.core.arrays import FloatArray
+from hierx.core.contracts.unit_model import CurveModel, LikelihoodModel, Needs, UnitModel
+from hierx.core.unit import Dose, Signal, Unit
+from hierx.testing.common import (
+    STANDARD_ERRORS,
+    Calls,
+    Check,
+    general_checks,
+    require,
+    require_independent_rows,
+    require_shape,
+    same,
+    seeded,
+)
+from hierx.testing.parameters import BIND_TOLERANCE, as_bound, require_usable, typical_rows
+
+
+def _plain_unit(needs: Needs) -> Unit:
+    """Positive numbers for everything that a model reads."""
+    times = np.array([0.5, 1, 2, 4, 6, 9, 12, 24])
+    values = 1 + 10 * np.exp(-times / 6)
+    unit = Unit.of(
+        times,
+        values if needs.response else np.nan,
+        doses=[Dose(0, 100), Dose(5, 50, duration=2)] if needs.doses else [],
+        endpoints=np.arange(times.size) % len(needs.endpoints),
+        columns={name: np.arange(1.0, 9) + index for index, name in enumerate(needs.columns)},
+        constants={name: 2.0 + index for index, name in enumerate(needs.constants)},
+        inputs={name: Signal(np.append(0.0, times), np.append(1.0, values)) for name in needs.inputs},
+    )
+    return unit if needs.time else replace(unit, times=np.full(times.size, np.nan))
+
+
+def _raw(model: UnitModel, unit: Unit | None = None, theta: Any = None) -> tuple[FloatArray, Unit]:
+    if theta is None:
+        theta = typical_rows(
+            [replace(each, prior=model.priors.get(each.name, each.prior)) for each in model.parameters()]
+        )
+    return np.array(theta, dtype=float), _plain_unit(model.needs()) if unit is None else unit
+
+
+def _example(model: UnitModel, **example: Any) -> tuple[FloatArray, Unit]:
+    theta, unit = _raw(model, **example)
+    return theta, model.prepare(unit)
+
+
+def _method(model: UnitModel) -> Callable[..., FloatArray]:
+    """`predict` or `log_likelihood`, taking the model first."""
+    return np.errstate(all="ignore")(getattr(type(model), _name(model)))
+
+
+def _name(model: UnitModel) -> str:
+    return "predict" if isinstance(model, CurveModel) else "log_likelihood"
+
+
+def _simulates(model: UnitModel) -> bool:
+    return isinstance(model, LikelihoodModel) and type(model).simulate is not LikelihoodModel.simulate
+
+
+def _bound(model: UnitModel, units: list[Unit], theta: FloatArray) -> FloatArray:
+    return model.bind(units)(theta)
+
+
+def _calls(model: UnitModel, **example: Any) -> Calls:
+    theta, unit = _example(model, **example)
+    calls = {
+        "prepare": (type(model).prepare, _raw(model, **example)[1]),
+        _name(model): (_method(model), theta, unit),
+        "derived": (type(model).derived, theta, unit),
+        "bind": (_bound, [unit], as_bound([theta])),
+    }
+    if isinstance(model, LikelihoodModel) and _simulates(model):
+        calls["simulate"] = (type(model).simulate, theta[0], unit, seeded())
+    return calls
+
+
+def parameters_are_usable(model: UnitModel, **example: Any) -> None:
+    require(len(model.parameters()) > 0, "the model has no parameters.")
+    require_usable(model.parameters())
+
+
+def gives_a_result_for_each_row(model: UnitModel, **example: Any) -> None:
+    theta, unit = _example(model, **example)
+    shape = (len(theta), len(unit)) if isinstance(model, CurveModel) else (len(theta),)
+    result = _method(model)(model, theta.copy(), unit)
+    require_shape(result, shape, f"`{_name(model)}`")
+    require(
+        np.isfinite(result).reshape(len(theta), -1).all(axis=1).any(),
+        f"`{_name(model)}` is not finite for any row. If the example does not suit the model, pass `theta` and `unit`.",
+    )
+    for derived in model.derived(theta, unit):
+        require_shape(derived.values, (len(theta),), f"the derived quantity {derived.name!r}")
+
+
+def rows_are_independent(model: UnitModel, **example: Any) -> None:
+    theta, unit = _example(model, **example)
+    require_independent_rows(lambda rows: _method(model)(model, rows, unit), theta, name=f"`{_name(model)}`")
+    if model.derived(theta.copy(), unit):
+        require_independent_rows(
+            lambda rows: np.column_stack([each.values for each in model.derived(rows, unit)]), theta, name="`derived`"
+        )
+
+
+def bind_agrees_with_the_plain_method(model: UnitModel, **example: Any) -> None:
+    """On units of different lengths with different rows, and twice, since `bind` may reuse a buffer."""
+    theta, unit = _example(model, **example)
+    units = [unit, unit.take(np.arange((len(unit) + 1) // 2)), unit]
+    batch = model.bind(units)
+    for rows in (theta, theta[: 1 + len(theta) // 3]):
+        bound = as_bound([rows, rows[::-1], np.roll(rows, 1, axis=0)])
+        parts = [_method(model)(model, own.T.copy(), each).T for own, each in zip(bound, units, strict=True)]
+        expected, found = np.vstack(parts), batch(bound)
+        require_shape(found, expected.shape, "the result of `bind`'s function")
+        require(same(expected, found, BIND_TOLERANCE), f"`bind` and `{_name(model)}` give different values.")
+
+
+def likelihood_matches_the_simulations(model: UnitModel, **example: Any) -> None:
+    """For data simulated at θ, the score has mean zero, and its variance is the mean curvature."""
+    if not (isinstance(model, LikelihoodModel) and _simulates(model)):
+        return
+    theta, unit = _example(model, **example)
+    rng, centre, size = seeded(), theta[0], theta.shape[1]
+    step = 1e-4 * np.where(centre == 0, 1.0, np.abs(centre))
+    rows = np.vstack([centre, centre + np.diag(step), centre - np.diag(step)])
+    values = np.array(
+        [model.log_likelihood(rows.copy(), model.simulate(centre.copy(), unit, rng)) for _ in range(2000)]
+    )
+    up, down = values[:, 1 : 1 + size] - values[:, :1], values[:, 1 + size :] - values[:, :1]
+    rounding = 1e-13 * np.abs(values).max()
+    for terms in ((up - down) / 2, np.square((up - down) / 2) + up + down):
+        error = terms.std(axis=0) / np.sqrt(len(terms))
+        require(
+            np.abs(terms.mean(axis=0)) <= STANDARD_ERRORS * error + rounding,
+            f"`log_likelihood` is not the density of the data that `simulate` draws at the parameters {centre}.",
+        )
+
+
+def unit_model_checks() -> list[Check]:
+    return [
+        parameters_are_usable,
+        gives_a_result_for_each_row,
+        rows_are_independent,
+        bind_agrees_with_the_plain_method,
+        likelihood_matches_the_simulations,
+        *general_checks(_calls),
+    ]
