@@ -1,6 +1,7 @@
 """The installed plugins, by hook and kind."""
 
 import difflib
+import inspect
 from collections.abc import Iterable
 from functools import cache
 from importlib.metadata import entry_points
@@ -25,7 +26,7 @@ class Registry:
         for entry in entry_points(group="hierx"):
             try:
                 self._register(entry.load())
-            except Exception as error:
+            except (Exception, SystemExit) as error:
                 self.broken[entry.value] = f"{type(error).__name__}: {error}"
         for module in modules:
             self._register(module)
@@ -44,7 +45,13 @@ class Registry:
                     )
                 if not isinstance(plugin.model_fields["kind"].default, str):
                     raise TypeError(f'{plugin.__name__} has no kind. Declare `kind: Literal["name"] = "name"`')
+                if inspect.isabstract(plugin):
+                    raise TypeError(f"{plugin.__name__} must define {', '.join(sorted(plugin.__abstractmethods__))}")
                 found.append(plugin)
+        if not manager.get_hookcallers(module):
+            raise TypeError(
+                f"{manager.get_name(module)} registers no plugin. Return one from an `@hierx.hookimpl` hook"
+            )
         for plugin in found:
             same_kind = self.classes[plugin.hook].setdefault(plugin.model_fields["kind"].default, [])
             if plugin not in same_kind:
