@@ -82,11 +82,10 @@ def build_timeline(
     place_of_record = np.empty(row.size, dtype=np.int64)
     place_of_record[origin[~implied]] = np.flatnonzero(~implied)
     cancelled = steady_count != steady_count[place_of_record[origin]]
-    ends_in_reset = np.zeros(era.max(initial=0) + 1, dtype=bool)
-    ends_in_reset[era[:-1][reset[1:] & (np.diff(clocks[history]) == 0)]] = True
-    last_record = np.zeros(ends_in_reset.size, dtype=np.int64)
-    np.maximum.at(last_record, era, place_of_record)
-    cancelled |= ends_in_reset[era[origin]] & (np.arange(events.size) > last_record[era[origin]])
+    closing = np.flatnonzero(reset[1:] & (np.diff(clocks[history]) == 0))  # each last record before a reset
+    reset_time, last_record = np.full((2, row.size + 1), np.inf)
+    reset_time[era[closing]], last_record[era[closing]] = time[closing + 1], place_of_record[closing]
+    cancelled |= implied & (times >= reset_time[era[origin]]) & (np.arange(events.size) > last_record[era[origin]])
 
     is_dose = (row[origin] >= 0) & ~cancelled
     source, own = row[origin[is_dose]], ~implied[is_dose]
