@@ -57,7 +57,7 @@ def _latent(conditional: Conditional, n_parameters: int, n_chains: int, name: st
         raise AssertionError(f"`offset` and `precision` from `{name}` must broadcast to {shape}.") from None
     require(np.isfinite(offset), f"`{name}` gave an offset that is not finite.")
     require((precision > 0) & (precision < np.inf), f"`{name}` gave a precision that is not positive and finite.")
-    root = np.broadcast_to(np.eye(n_parameters), square)
+    root: FloatArray = np.broadcast_to(np.eye(n_parameters), square)
     if (correlation := conditional.correlation) is not None:
         require_shape(correlation, square, f"`correlation` from `{name}`")
         require(
@@ -120,7 +120,7 @@ def conditionals_are_well_formed(structure: PopulationStructure, **example: Any)
     rng, names = seeded(), residuals.parameters
     first = structure.update(residuals, None, rng)
     for updated in (first, structure.update(residuals, first, rng)):
-        terms = _latent(updated, *residuals.sd.shape, "update").report.keys()
+        terms = _latent(updated, len(names), residuals.sd.shape[1], "update").report.keys()
         require(all(parameter in names for parameter, _ in terms), f"a term's parameter is not one of {names}.")
     drawn = _latent(structure.draw(names, N_UNITS, {}, rng), len(names), 1, "draw").report.keys()
     require(drawn == terms, f"`update` reports {list(terms)}, but `draw` reports {list(drawn)}.")

@@ -71,7 +71,7 @@ def _bound(model: UnitModel, units: list[Unit], theta: FloatArray) -> FloatArray
 
 def _calls(model: UnitModel, **example: Any) -> Calls:
     theta, unit = _example(model, **example)
-    calls = {
+    calls: dict[str, tuple[Any, ...]] = {
         "prepare": (type(model).prepare, _raw(model, **example)[1]),
         _name(model): (_method(model), theta, unit),
         "derived": (type(model).derived, theta, unit),

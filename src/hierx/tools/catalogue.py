@@ -6,7 +6,7 @@ import textwrap
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from pydantic import PydanticUserError, ValidationError
+from pydantic import BaseModel, PydanticUserError, ValidationError
 from pydantic.json_schema import models_json_schema
 
 from hierx.core.contracts.error_model import ErrorModel
@@ -59,7 +59,8 @@ def study_schema() -> dict[str, Any]:
         }
         for contract in CONTRACTS.values()
     }
-    models = [Study, Included, *usable, *(plugin for kinds in usable.values() for plugin in kinds.values())]
+    models: list[type[BaseModel]] = [Study, Included, *usable]
+    models += [plugin for kinds in usable.values() for plugin in kinds.values()]
     references, schema = models_json_schema([(model, "validation") for model in models])
     reference = {model: each["$ref"] for (model, _), each in references.items()}
     name = {model: _last_part(path) for model, path in reference.items()}
@@ -115,7 +116,7 @@ def _page(noun: str, plugin: type[Plugin]) -> str:
     schema = plugin.model_json_schema()
     rows = []
     for name, field in schema["properties"].items():
-        default = f"default {json.dumps(field['default'])}" if "default" in field else "optional"
+        default = f"default {_as_written(field['default'])}" if field.get("default") is not None else "optional"
         facts = f"{_type_name(field)}; {'required' if name in schema.get('required', ()) else default}"
         if name != "kind":
             rows.append((name, f"{field.get('description', '')} ({facts})".strip()))
@@ -135,7 +136,7 @@ def _declared(plugin: type[Plugin]) -> Iterator[str]:
             each.name,
             each.scale + ", nuisance" * each.nuisance,
             each.unit,
-            "{ " + ", ".join(f"{key} = {json.dumps(value)}" for key, value in each.prior.model_dump().items()) + " }",
+            _as_written(each.prior.model_dump(mode="json")),
         )
         for each in built.parameters()
     ]
@@ -150,7 +151,7 @@ def _type_name(field: Mapping[str, Any]) -> str:
     if "$ref" in field:
         return _last_part(field["$ref"])
     if "enum" in field or "const" in field:
-        return " or ".join(map(json.dumps, field.get("enum") or [field["const"]]))
+        return " or ".join(map(_as_written, field.get("enum") or [field["const"]]))
     if options := field.get("anyOf") or field.get("oneOf"):
         return " or ".join(_type_name(option) for option in options if option.get("type") != "null")
     for key, container in (("items", "list"), ("additionalProperties", "table")):
@@ -159,6 +160,13 @@ def _type_name(field: Mapping[str, Any]) -> str:
     return " ".join(
         [field.get("type", "any"), *(f"{sign} {field[key]:g}" for key, sign in BOUNDS.items() if key in field)]
     )
+
+
+def _as_written(value: Any) -> str:
+    """A value in the study file's own notation."""
+    if isinstance(value, dict):
+        return "{ " + ", ".join(f"{key} = {_as_written(each)}" for key, each in value.items()) + " }"
+    return json.dumps(value, ensure_ascii=False)
 
 
 def _last_part(reference: str) -> str:

@@ -1,0 +1,52 @@
+"""The built-in plugins, found through the registry, pass the kit that anyone's must."""
+
+import numpy as np
+import pytest
+
+from hierx import Signal, Unit
+from hierx.core.registry import installed
+from hierx.testing import check_plugin
+
+MINUTES = np.array([0.0, 2, 4, 8, 14, 22, 40, 70, 120, 180])
+GLUCOSE_TEST = Unit.of(
+    MINUTES,
+    [90, 330, 290, 250, 210, 170, 120, 95, 85, 88],
+    inputs={"insulin": Signal(MINUTES, np.array([10.0, 60, 120, 70, 45, 35, 22, 12, 9, 10]))},
+)
+LEVELS = {"levels": ["subject", "visit"]}
+# By kind, the settings to check. Any other plugin is checked with its defaults.
+SETTINGS = {
+    "hierx_priors": {
+        "normal": [{"mean": 1, "sd": 2}],
+        "uniform": [{"low": -1, "high": 3}],
+        "log_uniform": [{"low": 0.01, "high": 300}],
+        "log_normal": [{"median": 3, "sd": 2}],
+        "logit_normal": [{"median": 0.2, "sd": 1.5}],
+        "half_normal": [{"scale": 2}],
+        "half_cauchy": [{"scale": 2}],
+        "exponential": [{"scale": 2}],
+        "flat_then_exponential": [{"knee": 2e-4, "scale": 1e-4}],
+    },
+    "hierx_population_structures": {
+        "nested": [{}, LEVELS],
+        "crossed": [LEVELS],
+        "student_t": [LEVELS, {"df": 1}],
+        "correlated": [LEVELS, {"eta": 0.5}],
+    },
+}
+# By kind, an example where the kit's own does not suit.
+EXAMPLES = dict.fromkeys(["minimal_model", "minimal_model_two_compartment"], {"unit": GLUCOSE_TEST})
+CASES = [
+    pytest.param(plugin, settings, id="-".join([hook.removeprefix("hierx_"), kind, *map(str, settings.values())]))
+    for hook, kinds in installed().classes.items()
+    for kind, plugins in kinds.items()
+    for plugin in plugins
+    if plugin.__module__.startswith("hierx.")
+    for settings in SETTINGS.get(hook, {}).get(kind, [{}])
+]
+
+
+@pytest.mark.parametrize(("plugin", "settings"), CASES)
+def test_a_built_in_plugin_keeps_its_contract(plugin, settings):
+    built = plugin.model_validate(settings)
+    check_plugin(built, **EXAMPLES.get(built.kind, {}))
