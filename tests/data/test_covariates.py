@@ -44,6 +44,13 @@ def test_a_word_among_numbers_does_not_make_them_levels(file):
         read(observations=file("ID,TIME,DV,WT\n1,1,1,70\n2,1,1,80\n3,1,1,unknown"), used=["WT"])
 
 
+def test_one_level_spelt_in_two_ways(file):
+    observations = file("ID,TIME,DV,SITE\n1,1,1,Z\u00fcrich\n2,1,1,Zu\u0308rich\n3,1,1,Bern\n4,1,1,bern")
+    with pytest.raises(InputError, match="row 5: SITE is 'bern', but elsewhere it is 'Bern'"):
+        read(observations=observations, used=["SITE"])
+    assert read(observations=observations, used=["SITE"], reference={"SITE": "Bern"}).covariates["SITE"].nunique() == 3
+
+
 def test_derived_covariates(table):
     derived = {
         "area": {"kind": "product", "of": ["HT", "HT"]},

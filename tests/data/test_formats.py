@@ -28,6 +28,8 @@ SAVED = {
     "comment that names the columns": "# ID TIME AMT DV WT are below\n" + CLEAN,
     "long comment": CLEAN + "# a, b, c, d, e, f, g, h, i\n",
     "footer": CLEAN + "\nExported on Monday\n",
+    "totals": CLEAN + "Total,4,1350,13,\nSD,1,1,1,\n",
+    "both marks": CLEAN.replace("1250", '"1,250.0"'),
     "marked header": "#" + CLEAN,
     "empty rows": CLEAN.replace("\n", "\n\n,,,,\n"),
     "empty columns": "".join(f",{line},,\n" for line in CLEAN.splitlines()),

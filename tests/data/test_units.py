@@ -9,9 +9,9 @@ from hierx import Dose, FitError, InputError, Needs
 
 
 def test_ids_are_text_in_natural_order(table):
-    dataset = read(observations=table("ID,TIME,DV\nÜnal,1,1\n10,1,2\nNA,1,3\n7,1,4\n007,1,5\n=1+1,1,6"))
-    assert dataset.covariates["ID"].tolist() == ["007", "7", "10", "=1+1", "NA", "Ünal"]
-    assert [unit.values[0] for unit in dataset.units] == [5, 4, 2, 6, 3, 1]
+    dataset = read(observations=table("ID,TIME,DV\nÜnal,1,1\n10,1,2\nNA,1,3\n7,1,4\n007,1,5\n=1+1,1,6\n@A1,1,7"))
+    assert dataset.covariates["ID"].tolist() == ["007", "7", "10", "=1+1", "@A1", "NA", "Ünal"]
+    assert [unit.values[0] for unit in dataset.units] == [5, 4, 2, 6, 7, 3, 1]
 
 
 @pytest.mark.parametrize("spelling", ["7.0", "007"])

@@ -1,15 +1,18 @@
-"""Rows that are not data: comments, empty rows, a row of units, a repeated header."""
+"""Rows that are not data: comments, empty rows, a row of units, a repeated header, totals."""
 
 import re
 from dataclasses import replace
 
 import numpy as np
 
-from hierx.core.arrays import BoolArray
-from hierx.core.data.numbers import MISSING
+from hierx.core.arrays import BoolArray, IntArray
+from hierx.core.data.numbers import BELOW_LIMIT, MISSING
 from hierx.core.data.roles import plain_name
 from hierx.core.data.table import Table
 from hierx.core.exceptions import InputError
+
+_SUMMARY = re.compile(r"((grand )?totals?|sum|mean|average|median|std\.? ?dev\.?):?", re.IGNORECASE)
+_BESIDE_SUMMARY = re.compile(r"sd|sem?|cv ?%?|n|min|max|count", re.IGNORECASE)  # alone, these could be initials
 
 
 def without_clutter(table: Table, setting: str) -> Table:
@@ -24,7 +27,8 @@ def without_clutter(table: Table, setting: str) -> Table:
     table = table.skip(repeated, "the header again")
     table = table.skip(_comments(table, first, setting == "events"), "comments")
     if len(table.cells) > 2:
-        table = table.skip((_filled(table) == 1) & table.test(first, lambda text: " " in text), "comments")
+        table = table.skip((_filled(table) == 1) & table.test(first, re.compile(r"^\W+$|\s").search), "comments")
+    table = table.skip(_summaries(table, first), "totals or averages under the data")
     if _starts_with_units(table):
         table = table.skip(np.arange(len(table)) == 0, "units under the header")
     if not len(table):
@@ -39,52 +43,70 @@ def without_clutter(table: Table, setting: str) -> Table:
     return replace(table, cells={name: cells for name, cells in table.cells.items() if name.strip()})
 
 
-def _filled(table: Table) -> np.ndarray:
+def _filled(table: Table) -> IntArray:
     return sum((cells != "" for cells in table.cells.values()), np.zeros(len(table), dtype=int))
 
 
 def _comments(table: Table, first: str, is_event_table: bool) -> BoolArray:
     if (marks := table.settings.comments) is not None:
         return table.test(first, lambda text: text.startswith(tuple(marks)))
-    marked = table.test(first, lambda text: text.startswith(("#", "@")) and text.casefold() not in MISSING)
-    with_c = table.test(first, lambda text: text.startswith("C"))
-    if not with_c.any():
+    marked = table.test(first, lambda text: text.startswith(("#", "@", "C")) and text.casefold() not in MISSING)
+    if not marked.any() or (first == "C" and "c" not in map(plain_name, table.settings.unit)):
         return marked
-    if first == "C" and plain_name(first) not in map(plain_name, table.settings.unit):
-        return marked | with_c
-    has_number = np.any([~np.isnan(table.parse(name)) for name in table.cells], axis=0)
+    is_data = marked.copy()
+    candidates = table.take(marked)
+    is_data[marked] = np.any([~np.isnan(candidates.parse(name)) for name in table.cells], axis=0)
+    # Before a row of data, C or @ may just be the first letter of a name.
+    named = is_data & table.test(first, re.compile(r"C|@[^\d\s]").match)
     is_number = ~np.isnan(table.parse(first))
-    if not (is_number.any() and (is_number | with_c | marked | ~has_number).all()):
-        # Among names, C is an ID like any other, unless it opens a sentence.
-        return marked | (with_c & ~has_number & table.test(first, lambda text: re.match(r"C(\s|$)", text)))
-    comment = with_c & (~has_number | table.test(first, lambda text: re.match(r"C(\s|$)", text)))
-    if is_event_table:
-        # NONMEM users disable a record by typing C before its ID, which leaves it between others with that ID.
+    alone = table.test(first, re.compile(r"C(\s|$)").match)
+    if not is_number.any() or is_number.sum() < (~marked).sum() - 2:  # a row of units or totals is no name
+        return marked & ~named & (alone | ~table.test(first, re.compile("C").match))
+    named &= ~alone
+    doubtful = np.flatnonzero(named & table.test(first, re.compile(r"C[\d.-]+$").match))
+    if is_event_table and doubtful.size:
+        # NONMEM users disable a record by typing C before its ID, which leaves it among others with that ID.
         cells, kept = table.cells[first], np.flatnonzero(is_number)
-        doubtful = np.flatnonzero(with_c & ~comment)
         after = np.searchsorted(kept, doubtful)
         bare = np.array([text[1:] for text in cells[doubtful]], dtype=object)
-        beside = [cells[kept[np.clip(side, 0, kept.size - 1)]] == bare for side in (after - 1, after)]
-        alone = ~np.isin(doubtful + 1, doubtful) & ~np.isin(doubtful - 1, doubtful)
-        comment[doubtful] = (beside[0] & beside[1] & (after > 0) & (after < kept.size)) | (
-            np.any(beside, axis=0) & alone
-        )
+        above, below = (cells[kept[np.clip(side, 0, kept.size - 1)]] == bare for side in (after - 1, after))
+        single = ~np.isin(doubtful + 1, doubtful) & ~np.isin(doubtful - 1, doubtful)
+        unclear = np.zeros(len(table), dtype=bool)
+        unclear[doubtful] = ~((above & below & (after > 0) & (after < kept.size)) | ((above | below) & single))
         problem = 'which may be an ID or a comment. Under [data], set comments = ["C"] to skip it, or [] to keep it.'
-        table.refuse(with_c & ~comment, problem, first)
-    return marked | comment
+        table.refuse(unclear, problem, first)
+        named[doubtful] = False
+    return marked & ~named
+
+
+def _summaries(table: Table, first: str) -> BoolArray:
+    """The last rows, if each has its own label such as Total or Mean."""
+    labels: list[str] = []
+    for text in table.cells[first][:0:-1]:
+        if text in labels:
+            labels = labels[: labels.index(text)]  # a label with several rows is a unit
+            break
+        if not (_SUMMARY.fullmatch(text) or _BESIDE_SUMMARY.fullmatch(text)):
+            break
+        labels.append(text)
+    return np.arange(len(table)) >= len(table) - len(labels) * any(map(_SUMMARY.fullmatch, labels))
 
 
 def _starts_with_units(table: Table) -> bool:
-    """Whether the first row has no number, belongs to no unit, and has text above a column of numbers."""
+    """Whether the first row has no number, belongs to no unit, and has words above columns of numbers."""
     top = table.take(np.arange(min(len(table), 50)))
     numeric = {name: ~np.isnan(top.parse(name)) for name in top.cells}
     if len(top) < 2 or any(is_number[0] for is_number in numeric.values()):
         return False
-    unit = {plain_name(name) for name in table.settings.unit}
-    keys = [cells for name, cells in table.cells.items() if plain_name(name) in unit]
-    if keys and np.all([cells[1:] == cells[0] for cells in keys], axis=0).any():
-        return False
-    return any(
-        plain_name(name) not in unit and is_number.any() and not top.is_missing(name)[0]
+    keys = [name for name in top.cells if plain_name(name) in map(plain_name, table.settings.unit)]
+    words = [
+        text
         for name, is_number in numeric.items()
-    )
+        if name not in keys and is_number.any() and (text := top.cells[name][0]).casefold() not in MISSING
+        if not (BELOW_LIMIT.fullmatch(text) or text[0] in "<>≤≥")
+    ]
+    if any(top.cells[name][0][:1].isalnum() and not numeric[name].any() for name in keys):
+        return (
+            len(words) > 1 and not np.all([table.cells[name][1:] == top.cells[name][0] for name in keys], axis=0).any()
+        )
+    return bool(words)

@@ -1,6 +1,7 @@
 """One value of each covariate for each unit."""
 
 import math
+import unicodedata
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
@@ -114,6 +115,8 @@ class Covariates:
         if numeric:
             table.numbers(column, present)
         cells = table.cells[column] if (is_key and not numeric) or is_text.any() else numbers
+        if name and not is_key and is_text.any():
+            _refuse_respelt_levels(table, column, present)
         rows = np.flatnonzero(present)
         if source.times is not None:
             rows = rows[np.lexsort((pd.factorize(cells[rows], sort=True)[0], source.times[rows]))]
@@ -126,10 +129,10 @@ class Covariates:
                 return None
             rule = _rule(self.settings.within_unit, name)
             if rule == "error" or (rule == "mean" and cells.dtype.kind != "f"):
-                unit = label(source.groups.keys[source.groups.of_row[varies.argmax()]])
+                group = source.groups.of_row[varies.argmax()]
                 problem = (
-                    f"but it has another value within the unit {unit!r}. Correct it, or choose a rule under [data]: "
-                    f'within_unit = {{ {name} = "first" }} or, for numbers, "mean".'
+                    f"but it is also {level_name(values[group])!r} within the unit {label(source.groups.keys[group])!r}. "
+                    f'Correct it, or choose a rule under [data]: within_unit = {{ {name} = "first" }} or "mean".'
                 )
                 table.refuse(varies, problem, column)
             values = values if rule == "first" else grouped.mean()
@@ -203,6 +206,16 @@ class Covariates:
 
     def _named(self, which: BoolArray) -> str:
         return listed(label(self.units.keys[unit]) for unit in np.flatnonzero(which))
+
+
+def _refuse_respelt_levels(table: Table, column: str, present: BoolArray) -> None:
+    spellings: dict[str, str] = {}
+    for text in pd.unique(table.cells[column][present]):
+        usual = spellings.setdefault(unicodedata.normalize("NFKC", text).lower().rstrip("."), text)
+        # Genotypes such as AA and Aa differ in case on purpose.
+        if usual != text and _lookup(table.settings.reference, column) is None:
+            remedy = "Spell it in one way or, if these are two levels, name the column's reference in data.reference."
+            table.refuse(present & (table.cells[column] == text), f"but elsewhere it is {usual!r}. {remedy}", column)
 
 
 def _looks_numeric(text: str) -> bool:

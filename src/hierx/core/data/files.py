@@ -3,6 +3,7 @@
 import csv
 import io
 import re
+import unicodedata
 import zipfile
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import replace
@@ -22,6 +23,7 @@ from hierx.core.registry import choices
 
 MAX_BYTES = 500_000_000  # of a text file, of a workbook once unpacked, and of all the files that a pattern matches
 HEADER_SEARCH = 200  # rows
+_BLOCK = 50_000
 _SPACES = r"\s+"
 _NUMBER = re.compile(r"[+-]?\d*[.,]?\d+\.?")
 
@@ -156,7 +158,8 @@ def _read_workbook(path: Path, sheet: str | None, expected: set[str]) -> tuple[i
     if sheet not in headers:
         raise InputError(f"{path}: no sheet named {sheet!r} has data. Correct data.sheet. {choices(sheet, headers)}")
     above = -headers[sheet][1]
-    return above, list(sheets[sheet].iloc[above].fillna("")), sheets[sheet].iloc[above + 1 :]
+    cells = sheets[sheet].where(sheets[sheet].notna(), "an error value")  # pandas reads #DIV/0! as NaN
+    return above, list(cells.iloc[above]), cells.iloc[above + 1 :]
 
 
 def _as_table(
@@ -164,13 +167,23 @@ def _as_table(
 ) -> Table:
     cells: dict[str, TextArray] = {}
     for position, title in enumerate(header):
-        column = str(title).strip()
+        column = _text(title)
         while column in cells:
             column += " "
-        codes, values = pd.factorize(body.iloc[:, position])  # a missing value has the code −1
-        cells[column] = np.array([*(str(value).strip() for value in values.tolist()), ""], dtype=object)[codes]
+        # In blocks, because a hash table of a million distinct cells does not fit in the processor's cache.
+        blocks = (body.iloc[start : start + _BLOCK, position] for start in range(0, len(body) or 1, _BLOCK))
+        cells[column] = np.concatenate([_texts(block) for block in blocks])
     files = np.array([name], dtype=object).repeat(len(body))
     return Table(name, cells, np.arange(len(body)) + first_row, files, settings, remarks)
+
+
+def _texts(column: pd.Series) -> TextArray:
+    codes, values = pd.factorize(column)  # a missing value has the code −1
+    return np.array([*map(_text, values.tolist()), ""], dtype=object)[codes]
+
+
+def _text(value: object) -> str:
+    return unicodedata.normalize("NFC", str(value).strip())  # macOS keeps an accent apart from its letter
 
 
 def _stack(name: str, tables: Sequence[Table], paths: Sequence[Path]) -> Table:
@@ -179,7 +192,7 @@ def _stack(name: str, tables: Sequence[Table], paths: Sequence[Path]) -> Table:
     frames = []
     for table, path in zip(tables, paths, strict=True):
         lacking = [column for column in table.settings.unit if not table.find(column)][:1]
-        frame = pd.DataFrame({**table.cells, **dict.fromkeys(lacking, path.stem)}, dtype=object)
+        frame = pd.DataFrame({**table.cells, **dict.fromkeys(lacking, _text(path.stem))}, dtype=object)
         frame.columns = [spelling.setdefault(column.casefold(), column) for column in frame.columns]
         if frames and (frame.columns.has_duplicates or set(frame.columns) != set(frames[0].columns)):
             differing = ", ".join(sorted(set(frame.columns) ^ set(frames[0].columns)))

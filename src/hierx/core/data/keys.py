@@ -42,7 +42,7 @@ def group_rows(table: Table, whole_key: bool = True) -> Groups:
             raise InputError(f"{table.name}: there is no column {name!r}, which data.unit names. {table.suggest(name)}")
     of_row = np.zeros(len(table), dtype=np.int64)
     for column in found.values():
-        codes, texts = pd.factorize(table.cells[column])
+        codes, texts = table.coded(column)
         blank = np.array([text in ("", ".") for text in texts], dtype=bool)[codes]
         remedy = "Fill it in on every row. In pandas, keep_default_na=False stops the ID `NA` from being lost."
         table.refuse(blank, f"so the row belongs to no unit. {remedy}", column)

@@ -10,8 +10,10 @@ import pandas as pd
 from hierx.core.arrays import FloatArray
 
 MISSING = frozenset({"", ".", "na", "n/a", "#n/a", "nan", "null"})
+BELOW_LIMIT = re.compile(r"(<|below)? ?(blq|bql|bloq|blloq|l?loq)", re.IGNORECASE)
 _COMMA_NUMBER = re.compile(r"[+\-−]?\d*,\d+([eE][+-]?\d+)?")
 _GROUPED = {mark: re.compile(rf"[+\-−]?[1-9]\d{{0,2}}([{mark}]\d{{3}})+") for mark in ".,"}
+_BOTH_MARKS = re.compile(r"[+-]?\d{1,3}(?:([.,])\d{3})+(?!\1)([.,])\d+")
 _SPACED = re.compile(r"[+\-−]?[1-9]\d{0,2}([ \u00a0\u202f'’]\d{3})+([.,]\d+)?")
 
 
@@ -26,6 +28,9 @@ def parse_numbers(texts: Any, decimal: str | None, table_uses_commas: Callable[[
     if any(mark in joined for mark in " \u00a0\u202f'’−"):
         texts = [re.sub(r"[\s'’]", "", text) if _SPACED.fullmatch(text) else text for text in texts]
         texts = [text.replace("−", "-") for text in texts]
+    if not decimal and "," in joined and "." in joined:
+        # A number with both marks, such as 1,234.5, says which is which.
+        decimal = next((match[2] for text in texts if (match := _BOTH_MARKS.fullmatch(text))), None)
     if decimal:
         texts = [_with_stated_mark(text, decimal) for text in texts]
     elif "," in joined:

@@ -8,12 +8,11 @@ import pandas as pd
 
 from hierx.core.arrays import BoolArray, FloatArray, IntArray
 from hierx.core.contracts.unit_model import Needs
-from hierx.core.data.numbers import natural_key, plain_label
+from hierx.core.data.numbers import BELOW_LIMIT, natural_key, plain_label
 from hierx.core.data.table import Table, TextArray, counted, listed
 from hierx.core.exceptions import InputError
 from hierx.core.registry import choices
 
-_BELOW = re.compile(r"(<|below)? ?(blq|bql|bloq|blloq|l?loq)", re.IGNORECASE)
 _SIGN = re.compile(r"(<=?|≤|>=?|≥)\s*(?=[\d.,+-])")
 
 
@@ -70,10 +69,9 @@ def _codes(table: Table, role: str, which: BoolArray, allowed: tuple[int, ...]) 
     """A column of flags, in which a missing cell is 0."""
     if not (column := table.role(role)):
         return np.zeros(len(table), dtype=np.int64)
-    codes, texts = pd.factorize(table.cells[column])
     words = {"true": "1", "yes": "1", "false": "0", "no": "0"}
-    cells = np.array([words.get(text.casefold(), text) for text in texts], dtype=object)[codes]
-    values = np.nan_to_num(table.numbers(column, which, cells))
+    texts = np.array([words.get(text.casefold(), text) for text in table.coded(column)[1]], dtype=object)
+    values = np.nan_to_num(table.numbers(column, which, texts))
     remedy = f'If the column means something else, set columns = {{ {role} = "" }} under [data].'
     table.refuse(~np.isin(values, allowed), f"but it must be one of {listed(allowed)}. {remedy}", column)
     return values.astype(np.int64)
@@ -131,8 +129,8 @@ def _values(
     table: Table, needs: Needs, column: str, taken: BoolArray, endpoints: IntArray, cens: IntArray, blq: IntArray
 ) -> tuple[FloatArray, FloatArray, FloatArray]:
     """The values, and the lower and upper limits of those that are censored."""
-    sign, cells = _split_signs(table.cells[column])
-    values = table.numbers(column, taken, cells)
+    sign, texts = _split_signs(table, column)
+    values = table.numbers(column, taken, texts)
     side = np.where(taken, np.where(sign != 0, sign, np.where(cens != 0, cens, blq)), 0)
     below, above = side > 0, side < 0
     if not side.any():
@@ -160,15 +158,14 @@ def _values(
     return values, lower, upper
 
 
-def _split_signs(cells: TextArray) -> tuple[IntArray, TextArray]:
-    """1 for `<0.05` or `BLQ`, −1 for `>50` and otherwise 0, with what is left of each cell."""
-    codes, texts = pd.factorize(cells)
-    signs = np.zeros(len(texts), dtype=np.int64)
-    for index, text in enumerate(texts):
-        if text[:1].isdigit():
-            continue
-        if _BELOW.fullmatch(text):
-            signs[index], texts[index] = 1, ""
+def _split_signs(table: Table, column: str) -> tuple[IntArray, TextArray | None]:
+    """For each row, 1 for `<0.05` or `BLQ`, −1 for `>50` and otherwise 0. Then the distinct cells without these."""
+    codes, texts = table.coded(column)
+    signs, rest = np.zeros(len(texts), dtype=np.int64), texts.copy()
+    for index in np.unique(codes[np.isnan(table.parse(column))]):
+        text = texts[index]
+        if BELOW_LIMIT.fullmatch(text):
+            signs[index], rest[index] = 1, ""
         elif match := _SIGN.match(text):
-            signs[index], texts[index] = 1 if text[0] in "<≤" else -1, text[match.end() :]
-    return signs[codes], texts[codes]
+            signs[index], rest[index] = 1 if text[0] in "<≤" else -1, text[match.end() :]
+    return signs[codes], rest if signs.any() else None

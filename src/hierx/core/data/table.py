@@ -45,6 +45,8 @@ class Table:
     settings: DataSettings
     remarks: Remarks
     separator: str = ""
+    _coded: dict[str, tuple[IntArray, TextArray]] = field(default_factory=dict, init=False)
+    _parsed: dict[str, FloatArray] = field(default_factory=dict, init=False)
 
     def __len__(self) -> int:
         return self.rows.size
@@ -107,9 +109,14 @@ class Table:
     def suggest(self, name: str) -> str:
         return choices(name, list(self.cells)[:60])
 
+    def coded(self, column: str) -> tuple[IntArray, TextArray]:
+        """Each row's index into the column's distinct cells, and those cells. Work on text is done once for each."""
+        if column not in self._coded:
+            self._coded[column] = pd.factorize(self.cells[column])
+        return self._coded[column]
+
     def test(self, column: str, holds: Callable[[str], object]) -> BoolArray:
-        """Apply a test to each distinct cell once."""
-        codes, texts = pd.factorize(self.cells[column])
+        codes, texts = self.coded(column)
         return np.array([bool(holds(text)) for text in texts], dtype=bool)[codes]
 
     def is_missing(self, column: str) -> BoolArray:
@@ -117,30 +124,36 @@ class Table:
 
     def labels(self, column: str) -> TextArray:
         """Cells as labels, among which 1 and 1.0 are the same, and a missing one is "."."""
-        codes, texts = pd.factorize(self.cells[column])
+        codes, texts = self.coded(column)
         return np.array([plain_label(text) for text in texts], dtype=object)[codes]
 
-    def parse(self, column: str, cells: TextArray | None = None) -> FloatArray:
-        """The column, or these cells in its place, as numbers. NaN marks a cell that is not one."""
-        codes, texts = pd.factorize(self.cells[column] if cells is None else cells)
-        return parse_numbers(texts, self.settings.decimal, lambda: self._uses_commas, self.separator)[codes]
+    def parse(self, column: str, texts: TextArray | None = None) -> FloatArray:
+        """The column as numbers, with `texts` in place of its distinct cells. NaN marks a cell that is no number."""
+        codes, own = self.coded(column)
+        if texts is None and column in self._parsed:
+            return self._parsed[column][codes]
+        decimal = self.settings.decimal
+        values = parse_numbers(own if texts is None else texts, decimal, lambda: self._uses_commas, self.separator)
+        if texts is None:
+            self._parsed[column] = values
+        return values[codes]
 
-    def numbers(self, column: str | None, which: BoolArray | None = None, cells: TextArray | None = None) -> FloatArray:
+    def numbers(self, column: str | None, which: BoolArray | None = None, texts: TextArray | None = None) -> FloatArray:
         """NaN marks a missing cell, or a row outside `which`. Any other text is an error."""
         if column is None:
             return np.full(len(self), np.nan)
-        cells = self.cells[column] if cells is None else cells
-        cells = cells if which is None else np.where(which, cells, "")
-        values = self.parse(column, cells)
-        bad = np.isnan(values)
-        bad[bad] = [text.casefold() not in MISSING for text in cells[bad]]
+        codes, own = self.coded(column)
+        values, which = self.parse(column, texts), np.ones(len(self), dtype=bool) if which is None else which
+        texts = own if texts is None else texts
+        bad = which & np.isnan(values)
+        bad[bad] = [text.casefold() not in MISSING for text in texts[codes[bad]]]
         if bad.any():
-            self.refuse(bad, _why_not_a_number(cells[bad.argmax()]), column)
-        return values
+            self.refuse(bad, _why_not_a_number(texts[codes[bad.argmax()]]), column)
+        return np.where(which, values, np.nan)
 
     @cached_property
     def _uses_commas(self) -> bool:
-        return any(comma_is_decimal(pd.unique(column)) for column in self.cells.values())
+        return any(comma_is_decimal(self.coded(column)[1]) for column in self.cells)
 
 
 def _why_not_a_number(text: str) -> str:
