@@ -1,7 +1,6 @@
 from itertools import count
 
 import pytest
-
 from data.tables import as_frame, tidy
 
 

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
-
 from data.tables import read
+
 from hierx import InputError
 
 GAPS = "ID,TIME,DV,WT,SEX\n1,1,1,50,M\n1,2,1,.,\n2,1,1,NA,F\n3,1,1,60,F\n4,1,1,100,"
@@ -23,7 +23,7 @@ def test_impute_and_drop(table):
 def test_a_covariate_that_changes_within_a_unit(file):
     observations = file("ID,TIME,DV,WT\n1,5,1,70\n1,1,1,60\n2,1,1,80")
     assert "WT" not in read(observations=observations).covariates
-    with pytest.raises(InputError, match="row 2: WT is '70'.*unit '1'"):
+    with pytest.raises(InputError, match=r"row 2: WT is '70'.*unit '1'"):
         read(observations=observations, used=["WT"])
     for rule, value in (("first", 60), ("mean", 65)):
         assert read(observations=observations, used=["WT"], within_unit=rule).covariates["WT"].tolist() == [value, 80]

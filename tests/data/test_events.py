@@ -3,8 +3,8 @@
 import numpy as np
 import pandas as pd
 import pytest
-
 from data.tables import contents, read
+
 from hierx import Dose, InputError, Needs
 
 

@@ -6,8 +6,8 @@ import time
 import numpy as np
 import pandas as pd
 import pytest
-
 from data.tables import contents, read
+
 from hierx import InputError, Needs
 from hierx.core.data import files
 

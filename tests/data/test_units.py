@@ -3,8 +3,8 @@
 import numpy as np
 import pandas as pd
 import pytest
-
 from data.tables import Reader, contents, read
+
 from hierx import Dose, FitError, InputError, Needs
 
 
@@ -88,7 +88,7 @@ def test_prepare_can_fail_a_unit_or_empty_it(table):
     dataset = read(observations=table("ID,TIME,DV,WT\n1,9,1,50\n2,1,1,60\n3,9,1,70"), model=Fussy())
     assert dataset.failed == {("1",): "no basal sample"}
     assert dataset.covariates.to_dict("list") == {"ID": ["3"], "WT": [70]}
-    assert any("Left out 2" in note for note in dataset.notes)
+    assert any("the model uses: 2" in note for note in dataset.notes)
 
 
 def test_a_model_with_no_clock_reads_columns_and_constants(table):

@@ -111,7 +111,7 @@ class Covariates:
         is_text = present & np.isnan(numbers)
         if name and not is_key and is_text.any() and _lookup(self.settings.reference, name) is None:
             # A stray word among numbers is a slip, and would turn every number into a level.
-            numeric |= 2 * is_text.sum() <= present.sum() or table.test(column, _looks_numeric)[is_text].all()
+            numeric |= bool(2 * is_text.sum() <= present.sum() or table.test(column, _looks_numeric)[is_text].all())
         if numeric:
             table.numbers(column, present)
         cells = table.cells[column] if (is_key and not numeric) or is_text.any() else numbers
@@ -130,9 +130,10 @@ class Covariates:
             rule = _rule(self.settings.within_unit, name)
             if rule == "error" or (rule == "mean" and cells.dtype.kind != "f"):
                 group = source.groups.of_row[varies.argmax()]
+                other, unit = level_name(values[group]), label(source.groups.keys[group])
                 problem = (
-                    f"but it is also {level_name(values[group])!r} within the unit {label(source.groups.keys[group])!r}. "
-                    f'Correct it, or choose a rule under [data]: within_unit = {{ {name} = "first" }} or "mean".'
+                    f"but it is also {other!r} within the unit {unit!r}. Correct it, or choose a rule under [data]: "
+                    f'within_unit = {{ {name} = "first" }} or, for numbers, "mean".'
                 )
                 table.refuse(varies, problem, column)
             values = values if rule == "first" else grouped.mean()

@@ -189,7 +189,7 @@ def _text(value: object) -> str:
 def _stack(name: str, tables: Sequence[Table], paths: Sequence[Path]) -> Table:
     """One table from one file for each unit. The file's name fills the unit column that the files lack."""
     spelling: dict[str, str] = {}
-    frames = []
+    frames: list[pd.DataFrame] = []
     for table, path in zip(tables, paths, strict=True):
         lacking = [column for column in table.settings.unit if not table.find(column)][:1]
         frame = pd.DataFrame({**table.cells, **dict.fromkeys(lacking, _text(path.stem))}, dtype=object)

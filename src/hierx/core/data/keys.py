@@ -46,11 +46,11 @@ def group_rows(table: Table, whole_key: bool = True) -> Groups:
         blank = np.array([text in ("", ".") for text in texts], dtype=bool)[codes]
         remedy = "Fill it in on every row. In pandas, keep_default_na=False stops the ID `NA` from being lost."
         table.refuse(blank, f"so the row belongs to no unit. {remedy}", column)
-        ranks = np.argsort(sorted(range(len(texts)), key=lambda code: natural_key(texts[code])))
+        ranks = np.argsort(sorted(range(len(texts)), key=lambda code: natural_key(str(texts[code]))))
         of_row = pd.factorize(of_row * len(texts) + ranks[codes], sort=True)[0]
     example = np.zeros(of_row.max(initial=-1) + 1, dtype=np.int64)
     example[of_row] = np.arange(len(table))
-    keys = list(zip(*(table.cells[column][example] for column in found.values()), strict=True)) if found else [()]
+    keys: list[Key] = list(zip(*(table.cells[column][example] for column in found.values()), strict=True)) or [()]
     return Groups(tuple(found), keys, of_row)
 
 

@@ -21,7 +21,7 @@ class Span(NamedTuple):
     end: float
     under_way: float  # the first sample after a dose: a clock that restarts does so before this
     opens_with_reset: bool
-    index: int
+    history: int
 
 
 def person_columns(settings: DataSettings) -> list[str]:
@@ -50,7 +50,7 @@ def link_occasions(table: Table, histories: Groups, spans: Sequence[Span]) -> tu
     for own in people.values():
         by_time = sorted(own)
         if settings.clock == "running" or all(_follows(*pair) for pair in pairwise(by_time)):
-            places[[span.index for span in by_time]] = [span.index for span in own]
+            places[[span.history for span in by_time]] = [span.history for span in own]
             own = by_time
         for earlier, later in pairwise(own):
             if (
@@ -58,14 +58,14 @@ def link_occasions(table: Table, histories: Groups, spans: Sequence[Span]) -> tu
                 and earlier.under_way < later.start < earlier.end
                 and not later.opens_with_reset
             ):
-                first, second = (label(histories.keys[span.index]) for span in (earlier, later))
+                first, second = (label(histories.keys[span.history]) for span in (earlier, later))
                 raise InputError(
                     f"{table.name}: {second!r} starts at time {later.start:g}, in the middle of {first!r}, so it is "
                     'unclear whether they share a clock. Under [data], set clock = "running" or clock = "restarts".'
                 )
             linked = settings.clock == "running" or (settings.clock == "auto" and _follows(earlier, later))
             if linked:
-                clocks[later.index] = clocks[earlier.index]
+                clocks[later.history] = clocks[earlier.history]
             running, restarting = running + linked, restarting + (not linked)
     if running:
         note = f"The clock runs on into {counted(running, 'later occasion')}, so earlier doses still count there."

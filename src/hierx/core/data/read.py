@@ -1,19 +1,17 @@
 """Read a study's tables into the units that one model needs."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import replace
-from typing import Any
+from collections.abc import Sequence
 
 import numpy as np
-import pandas as pd
 
 from hierx.core.arrays import BoolArray, FloatArray, IntArray
 from hierx.core.contracts.unit_model import Needs
+from hierx.core.data.assembly import Parts, assemble, read_only
 from hierx.core.data.covariates import Covariates, Source
 from hierx.core.data.dataset import Dataset
 from hierx.core.data.doses import event_kinds, read_doses
 from hierx.core.data.files import read_table
-from hierx.core.data.keys import Groups, excluded, group_rows, join, label
+from hierx.core.data.keys import Groups, Key, excluded, group_rows, join, label
 from hierx.core.data.occasions import person_columns
 from hierx.core.data.reshape import apply_ignore_rules, lengthen
 from hierx.core.data.roles import DOSE_ROLES, ROLES, SAMPLE_ROLES, roles_of
@@ -23,9 +21,7 @@ from hierx.core.data.table import Remarks, Table, counted, listed
 from hierx.core.data.timeline import Timeline, build_timeline, check_time_order
 from hierx.core.exceptions import FitError, InputError
 from hierx.core.model import Model
-from hierx.core.unit import Signal, Unit
-
-MAX_UNIT_DOSES = 50_000_000  # summed over units, which may share a dosing history
+from hierx.core.unit import Unit
 
 
 def read_dataset(settings: DataSettings, model: Model, used: Sequence[str] = ()) -> Dataset:
@@ -57,7 +53,8 @@ def read_dataset(settings: DataSettings, model: Model, used: Sequence[str] = ())
     idle = [label(units.keys[unit]) for unit in np.flatnonzero(kept & ~sampled)]
     kept &= sampled
 
-    history, timeline = np.arange(kept.size), None
+    history: IntArray = np.arange(kept.size)
+    timeline = Timeline([], np.zeros_like(history), np.zeros_like(history), np.zeros_like(rows))
     if needs.doses and is_events:
         doses = read_doses(table, needs, evid, times)
         timeline = build_timeline(table, units, doses, units.of_row[rows], times[rows], rows)
@@ -76,33 +73,36 @@ def read_dataset(settings: DataSettings, model: Model, used: Sequence[str] = ())
     }
     for name in used:
         covariates.require(name)
-    signals = {role: _signals(values, units, times) for role, values in inputs.items()}
-
-    prepared, failed = {}, {}
-    for index, unit in _assemble(table, units, covariates.kept, rows, times, samples, history, timeline):
-        unit = replace(
-            unit,
-            constants={role: float(values[index]) for role, values in constants.items()},
-            inputs={role: each[index] for role, each in signals.items()},
-        )
-        try:
-            unit = model.prepare(unit)
-        except FitError as error:
-            failed[unit.key] = str(error)
-            continue
-        if len(unit):
-            prepared[index] = _read_only(unit)
-        else:
-            remarks.notes.append(f"Left out {unit.label}: the model uses none of its samples.")
-    if not prepared:
-        reasons = listed((f"{label(key)}: {why}" for key, why in failed.items()), 3) or "The model uses no sample."
-        raise InputError(f"{table.name}: no unit can be fitted. {reasons}")
+    parts = Parts(table, units, rows, times, samples, inputs, constants, history, timeline)
+    prepared, failed = _prepare(model, parts, covariates.kept)
     if needs.doses and (undosed := [unit.label for unit in prepared.values() if not unit.doses]):
         remarks.warnings.append(
             f"There are samples but no dose for {counted(len(undosed), 'unit')}: {listed(undosed)}."
         )
     frame = covariates.frame(np.array(list(prepared)), used)
     return Dataset(units.columns, tuple(prepared.values()), frame, remarks.sentences(), tuple(remarks.warnings), failed)
+
+
+def _prepare(model: Model, parts: Parts, kept: BoolArray) -> tuple[dict[int, Unit], dict[Key, str]]:
+    """The units as they will be fitted, by index, and those that the model gave up on."""
+    prepared, failed, emptied = {}, {}, []
+    for index, unit in assemble(parts, kept):
+        try:
+            unit = model.prepare(unit)
+        except FitError as error:
+            failed[unit.key] = str(error)
+            continue
+        if len(unit):
+            prepared[index] = read_only(unit)
+        else:
+            emptied.append(unit.label)
+    if emptied:
+        note = f"Left out {counted(len(emptied), 'unit')} with no sample that the model uses: {listed(emptied, 30)}."
+        parts.table.remarks.notes.append(note)
+    if not prepared:
+        reasons = [f"{label(key)}: {why}" for key, why in failed.items()][:3] or parts.table.remarks.notes[1:]
+        raise InputError(f"{parts.table.name}: no unit can be fitted. {' '.join(reasons)}")
+    return prepared, failed
 
 
 def _read_tables(settings: DataSettings, needs: Needs, used: Sequence[str], remarks: Remarks) -> dict[str, Table]:
@@ -127,7 +127,7 @@ def _read_tables(settings: DataSettings, needs: Needs, used: Sequence[str], rema
     return tables
 
 
-def _without_excluded_people(table: Table, units: Groups, left_out: set[tuple[str, ...]]) -> Table:
+def _without_excluded_people(table: Table, units: Groups, left_out: set[Key]) -> Table:
     """An excluded occasion keeps its rows while the person has other occasions, for which its doses may count."""
     names = listed((label(key) for key in units.keys if key in left_out), 30)
     table.remarks.notes.append(f"Left out {counted(len(left_out), 'unit')} named in data.exclude: {names}.")
@@ -208,65 +208,3 @@ def _covariate_sources(
         side_times = side.parse(column) if (column := side.role("time")) else None
         sources.insert(0, Source(side, groups, join(units, kept, side, groups), (), side_times))
     return sources
-
-
-def _signals(values: FloatArray, units: Groups, times: FloatArray) -> list[Signal]:
-    """Each unit's measured input. Replicates at one time are averaged."""
-    rows = np.flatnonzero(~np.isnan(values))
-    rows = rows[np.argsort(values[rows], kind="stable")]
-    means = pd.Series(values[rows]).groupby([units.of_row[rows], times[rows]]).mean()
-    unit, time, value = (np.array(each) for each in (*map(means.index.get_level_values, (0, 1)), means))
-    ends = np.searchsorted(unit, np.arange(1, len(units.keys)))
-    return [Signal(*own) for own in zip(np.split(time, ends), np.split(value, ends), strict=True)]
-
-
-def _assemble(
-    table: Table,
-    units: Groups,
-    kept: BoolArray,
-    rows: IntArray,
-    times: FloatArray,
-    samples: Samples,
-    history: IntArray,
-    timeline: Timeline | None,
-) -> Iterator[tuple[int, Unit]]:
-    bounds = np.searchsorted(units.of_row[rows], np.arange(kept.size + 1))
-    arrays = [each[rows] for each in (times, samples.values, samples.endpoints, samples.lower, samples.upper)]
-    columns = {role: values[rows] for role, values in samples.columns.items()}
-    indices = np.flatnonzero(kept)
-    doses, before = (timeline.doses, timeline.before) if timeline else ([], np.zeros(rows.size, dtype=np.int64))
-    first = stop = np.zeros(indices.size, dtype=np.int64)
-    if timeline:
-        first = timeline.first[history[indices]]
-        stop = np.maximum(timeline.stop[history[indices]], before[bounds[indices + 1] - 1])
-    if (total := int((stop - first).sum())) > MAX_UNIT_DOSES:
-        raise InputError(
-            f"{table.name}: the units' dosing histories hold {total:,} doses in all, over the limit of "
-            f"{MAX_UNIT_DOSES:,}. Replace long regular dosing with SS = 1, or use fewer occasions."
-        )
-    for index, low, high in zip(indices.tolist(), first.tolist(), stop.tolist(), strict=True):
-        own = slice(bounds[index], bounds[index + 1])
-        yield (
-            index,
-            Unit(  # type: ignore[misc]
-                units.keys[index],
-                *(each[own] for each in arrays),  # type: ignore[arg-type]
-                doses=tuple(doses[low:high]),
-                doses_before=before[own] - low,
-                columns={role: values[own] for role, values in columns.items()},
-                source=table.files[rows[own.start]],
-                rows=table.rows[rows[own]],
-            ),
-        )
-
-
-def _read_only(unit: Unit) -> Unit:
-    held: list[Any] = [
-        *vars(unit).values(),
-        *unit.columns.values(),
-        *(a for each in unit.inputs.values() for a in each),
-    ]
-    for array in held:
-        if isinstance(array, np.ndarray):
-            array.flags.writeable = False
-    return unit

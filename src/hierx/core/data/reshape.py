@@ -49,16 +49,21 @@ def _matches(table: Table, name: str, condition: list[str] | Bounds) -> BoolArra
     )
 
 
+def time_in_name(column: str, prefix: str) -> float | None:
+    """30 for `G30`, `G_30` or `g 30 min`, if the prefix is G."""
+    match = re.fullmatch(rf"(?i){re.escape(prefix)}[ _]?(-?\d+(?:[.,]\d+)?) ?(?:min)? *(?:[(\[].*)?", column)
+    return float(match[1].replace(",", ".")) if match else None
+
+
 def lengthen(table: Table) -> Table:
     """One row for each time, from a column for each time. The new columns are named after their roles."""
     by_role: dict[str, dict[float, str]] = {}
     for role, prefix in table.settings.wide.items():
-        pattern = re.compile(re.escape(prefix) + r"[ _]?(-?\d+(?:[.,]\d+)?) ?(?:min|h)? *(?:[(\[].*)?", re.IGNORECASE)
         columns = by_role[role] = {}
         for column in table.cells:
-            if match := pattern.fullmatch(column):
-                if (other := columns.setdefault(float(match[1].replace(",", ".")), column)) != column:
-                    raise InputError(f"{table.name}: {other!r} and {column!r} are the same time. Remove one.")
+            time = time_in_name(column, prefix)
+            if time is not None and (other := columns.setdefault(time, column)) != column:
+                raise InputError(f"{table.name}: {other!r} and {column!r} are the same time. Remove one.")
         if not columns:
             raise InputError(
                 f"{table.name}: no column is named {prefix!r} and then a time, as in {prefix}30. "
