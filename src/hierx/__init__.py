@@ -4,7 +4,7 @@ from importlib import import_module
 from typing import Any
 
 _MODULES = {
-    "core.run": ["run"],
+    "api": ["run"],
     "core.loading": ["build_study", "load_study"],
     "core.study": ["Study"],
     "core.results": ["Results", "load_results"],
@@ -20,7 +20,7 @@ _MODULES = {
     "core.unit": ["Dose", "Signal", "Unit"],
     "core.terms": ["Term", "main_effect"],
     "core.contracts.parameter": ["Derived", "Parameter"],
-    "core.contracts.unit_model": ["CurveModel", "LikelihoodModel", "Needs", "UnitModel"],
+    "core.contracts.unit_model": ["CurveModel", "DrawsModel", "LikelihoodModel", "Needs", "UnitModel"],
     "core.contracts.error_model": ["ErrorModel"],
     "core.contracts.prior": ["Prior"],
     "core.contracts.estimator": ["Block", "Estimate", "Estimator", "Optimiser", "Sampler"],

@@ -1,5 +1,6 @@
 """The command line: it parses arguments, calls the public API and prints."""
 
+import os
 import sys
 from collections.abc import Callable
 from functools import wraps
@@ -10,6 +11,9 @@ import typer
 
 import hierx
 from hierx.core.exceptions import InputError
+
+# hierx's matrices are small, and idle BLAS threads burn CPU from the moment that NumPy is imported.
+os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 
 app = typer.Typer(
     help="Explore Bayesian hierarchical models fast. Exit status: 0 passed, 2 bad input, 3 written but missed a check.",
@@ -33,6 +37,25 @@ def command(function: Callable[..., None]) -> Callable[..., None]:
             raise typer.Exit(2) from None
 
     return app.command()(guarded)
+
+
+@command
+def run(
+    study: StudyFile,
+    out: Annotated[Path, typer.Option(help="The results folder. Work that it already holds is reused.")] = Path(
+        "results"
+    ),
+    seed: Annotated[int | None, typer.Option(help="In place of the study's seed.")] = None,
+    workers: Annotated[int | None, typer.Option(help="Processes to use. Default: one for each core.")] = None,
+    quiet: Annotated[bool, typer.Option("--quiet", help="Show no progress.")] = False,
+) -> None:
+    """Fit the units and the population models, and write the results."""
+    overrides = ({} if seed is None else {"seed": seed}) | (
+        {} if workers is None else {"sampling": {"workers": workers}}
+    )
+    results = hierx.run(hierx.load_study(study, **overrides), out, progress=not quiet)
+    print(f"{results!r}\n\nResults are in {out}")
+    raise typer.Exit(results.status)
 
 
 @command

@@ -50,7 +50,8 @@ def _moves(draws: FloatArray) -> FloatArray:
     return (np.ptp(draws, axis=-1) > 0).all(axis=-1)
 
 
-def _r_hat(halves: FloatArray) -> FloatArray:
+def split_r_hat(draws: FloatArray) -> FloatArray:
+    halves = split(draws)
     length = halves.shape[-1]
     with np.errstate(invalid="ignore", divide="ignore"):
         between = halves.mean(axis=-1).var(axis=-1, ddof=1) / halves.var(axis=-1, ddof=1).mean(axis=-1)
@@ -60,12 +61,8 @@ def _r_hat(halves: FloatArray) -> FloatArray:
 def r_hat(draws: FloatArray, scores: FloatArray | None = None) -> FloatArray:
     """The larger of the bulk's and the tails' split R-hat. `scores` saves ranking the draws again."""
     folded = np.abs(draws - np.median(draws, axis=(-2, -1), keepdims=True))
-    bulk = _r_hat(split(rank_normalise(draws) if scores is None else scores))
-    return np.where(_moves(draws), np.maximum(bulk, _r_hat(split(rank_normalise(folded)))), np.inf)
-
-
-def ess_bulk(draws: FloatArray, scores: FloatArray | None = None) -> FloatArray:
-    return np.where(_moves(draws), ess(rank_normalise(draws) if scores is None else scores), 0.0)
+    bulk = split_r_hat(rank_normalise(draws) if scores is None else scores)
+    return np.where(_moves(draws), np.maximum(bulk, split_r_hat(rank_normalise(folded))), np.inf)
 
 
 def ess_tail(draws: FloatArray) -> FloatArray:

@@ -5,7 +5,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from hierx.core import lanes
 from hierx.core.arrays import FloatArray, IntArray
 from hierx.core.compiler import kernel
 from hierx.core.contracts.parameter import Parameter
@@ -62,7 +61,7 @@ class Space:
 
     def decode(self, z: FloatArray, counted: FloatArray) -> tuple[FloatArray, FloatArray]:
         """For z[unit, parameter, row]: theta, and Σ counted[parameter] · log prior, −inf outside the support."""
-        theta, log_prior = lanes.empty(*z.shape), lanes.empty(z.shape[0], z.shape[2])
+        theta, log_prior = np.empty(z.shape), np.empty((z.shape[0], z.shape[2]))
         decode(self.table, z, counted, theta, log_prior)
         return theta, log_prior
 

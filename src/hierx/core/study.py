@@ -4,7 +4,6 @@ from pathlib import Path
 from typing import Any, Literal, Self
 
 import numpy as np
-
 from pydantic import Field, FiniteFloat, NonNegativeInt, PositiveFloat, PositiveInt, PrivateAttr, model_validator
 
 from hierx.core.contracts.discrepancy import AnyDiscrepancy

@@ -15,4 +15,6 @@ def summarise(draws: FloatArray) -> FloatArray:
     below, above = ordered[..., np.floor(position).astype(int)], ordered[..., np.ceil(position).astype(int)]
     with np.errstate(invalid="ignore", over="ignore"):
         moments = np.stack([ordered.mean(axis=-1), ordered.std(axis=-1)], axis=-1)
-        return np.concatenate([moments, np.where(above > below, below + (above - below) * (position % 1), below)], axis=-1)
+        return np.concatenate(
+            [moments, np.where(above > below, below + (above - below) * (position % 1), below)], axis=-1
+        )

@@ -47,8 +47,8 @@ class Unit:
     constants: Mapping[str, float] = field(default_factory=dict)  # `Needs.constants`
     inputs: Mapping[str, Signal] = field(default_factory=dict)  # `Needs.inputs`
     # Where each observation was read, for messages. These two never enter a cache key.
-    source: str = "the table"
-    rows: IntArray | None = None
+    source: str = field(default="the table", compare=False)
+    rows: IntArray | None = field(default=None, compare=False)
 
     @classmethod
     def of(cls, times: Any, values: Any = np.nan, doses: Any = (), key: tuple[str, ...] = ("1",), **more: Any) -> Self:

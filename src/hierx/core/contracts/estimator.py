@@ -66,7 +66,9 @@ class Sampler(Estimator):
     def draw(self, target: "UnitTarget", tuning: Tuning, effective: int, rng: np.random.Generator) -> Block:
         """One block with about this many effective draws."""
 
-    def retune(self, target: "UnitTarget", tuning: Tuning, blocks: Sequence[Block], rng: np.random.Generator) -> Tuning | None:
+    def retune(
+        self, target: "UnitTarget", tuning: Tuning, blocks: Sequence[Block], rng: np.random.Generator
+    ) -> Tuning | None:
         """Learn from blocks that fell far short. The engine then draws afresh; given None, it adds more blocks."""
         return None
 

@@ -14,7 +14,10 @@ def log_evidence(target: UnitTarget, z: FloatArray, rng: np.random.Generator) ->
     training, held_out = (half[:, :: -(-half.shape[1] // DRAWS)] for half in np.array_split(z, 2, axis=1))
     size = training.shape[1]
     mixture = Mixture.fitted(training, np.full(size, 1 / size), 1 + min(size // 300, 5), rng)
-    posterior, proposal = (target.log_density(each) - mixture.log_density(each) for each in (held_out, mixture.sample(DRAWS, rng, stratified=True)))
+    posterior, proposal = (
+        target.log_density(each) - mixture.log_density(each)
+        for each in (held_out, mixture.sample(DRAWS, rng, stratified=True))
+    )
     estimate = float(np.median(posterior))
     for _ in range(30):
         above = log_sum_exp(proposal - np.logaddexp(proposal, estimate)) - np.log(proposal.size)

@@ -1,11 +1,13 @@
 """Fit one unit alone."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
 from hierx.core.arrays import FloatArray
 from hierx.core.contracts.estimator import Block, Estimator, Optimiser, Sampler, Tuning
+from hierx.core.contracts.unit_model import DrawsModel
+from hierx.core.diagnostics import worst_ess
 from hierx.core.exceptions import FitError
 from hierx.core.model import Model
 from hierx.core.randomness import generator
@@ -35,7 +37,12 @@ class Quantities:
         derived = model.derived(theta.T, unit)
         described = [*model.parameters, *derived]
         draws = np.concatenate([theta, [each.values for each in derived]]) if derived else theta
-        return cls([e.name for e in described], [e.unit for e in described], [e.display_factor for e in described], summarise(draws))
+        return cls(
+            [e.name for e in described],
+            [e.unit for e in described],
+            [e.display_factor for e in described],
+            summarise(draws),
+        )
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,15 +51,16 @@ class UnitFit:
 
     quantities: Quantities
     sketch: FloatArray  # z[parameter, draw]: a few equally weighted draws, or the one estimate
-    evaluations: int
-    failed_solves: int
-    tuning: Tuning
     outline: Mixture | None = None  # the posterior's rough shape, from which the exact sampler proposes jumps
     draws: int = 0
     drawn: float = 0.0  # counting those discarded: what the pool would cost to draw again
     effective_draws: float = np.nan
+    autocorrelation_time: float = 1.0
     log_evidence: float = np.nan
     log_evidence_error: float = np.nan
+    tuning: Tuning = field(default_factory=dict)
+    evaluations: int = 0
+    failed_solves: int = 0
 
 
 @dataclass(frozen=True, eq=False)
@@ -66,18 +74,34 @@ class Stage1:
 
     def fit(self, unit: Unit) -> tuple[UnitFit, Pool | None]:
         """Raises FitError for a unit that cannot be fitted."""
-        target, rng = UnitTarget(self.model, unit), generator(self.seed, "tune", unit.key)
+        rng = generator(self.seed, "tune", unit.key)
+        if isinstance(self.model.plugin, DrawsModel):
+            pool = self._adopt(self.model.plugin.draws(unit))
+            return replace(self._describe(unit, pool, pool.effective_draws(), rng), log_evidence=np.nan), pool
+        target = UnitTarget(self.model, unit)
         if isinstance(self.estimator, Optimiser):
-            return self._optimise(self.estimator, target, rng), None
-        tuning, pool, effective = self._fill(target, rng)
+            fit, found = self._optimise(self.estimator, target, rng), None
+        else:
+            tuning, found, effective = self._fill(target, rng)
+            fit = replace(self._describe(unit, found, effective, rng), tuning=tuning)
+        return replace(fit, evaluations=target.evaluations, failed_solves=int(target.failures)), found
+
+    def _adopt(self, theta: FloatArray) -> Pool:
+        """Draws made elsewhere. Each block is one stretch of them, so blocks are as independent as the draws allow."""
+        z = self.model.space.transformed(theta[: len(theta) // CHAINS * CHAINS].T).reshape(theta.shape[1], CHAINS, -1)
+        size = z.shape[2]
+        time = max(1.0, CHAINS * size / max(worst_ess(z), 1.0))
+        return Pool.of([Block(z[:, chain], np.zeros(size), size, time) for chain in range(CHAINS)])
+
+    def _describe(self, unit: Unit, pool: Pool, effective: float, rng: np.random.Generator) -> UnitFit:
         if not effective > 0:
             raise FitError("its draws never moved. Check its data and the priors.")
         z = pool.sample(int(2 * min(effective, 2 * self.pool_ess)) + SKETCH, rng)
         quantities = Quantities.of(self.model, unit, self.model.space.natural(z))
         some = z[:, : 4 * SKETCH]
         outline = Mixture.fitted(some, np.full(some.shape[1], 1 / some.shape[1]), OUTLINE_COMPONENTS, rng)
-        costs, sizes = (target.evaluations, int(target.failures)), (len(pool), float(pool.sizes.sum()), effective)
-        return UnitFit(quantities, z[:, :SKETCH].copy(), *costs, tuning, outline, *sizes, *pool.log_evidence()), pool
+        sizes = len(pool), float(pool.sizes.sum()), effective, pool.autocorrelation_time
+        return UnitFit(quantities, z[:, :SKETCH].copy(), outline, *sizes, *pool.log_evidence())
 
     def double(self, unit: Unit, tuning: Tuning, doubling: int) -> Pool:
         """The further blocks that take a pool from 2^(doubling − 1) to 2^doubling times its base size."""
@@ -115,4 +139,4 @@ class Stage1:
         quantities = Quantities.of(self.model, target.unit, value[:, None])
         quantities.statistics[:, [1, 2, 4]] = np.nan  # a derived quantity has no SD
         quantities.statistics[: value.size] = np.column_stack([value, sd, value - 1.96 * sd, value, value + 1.96 * sd])
-        return UnitFit(quantities, self.model.space.transformed(value[:, None]), target.evaluations, int(target.failures), {})
+        return UnitFit(quantities, self.model.space.transformed(value[:, None]))

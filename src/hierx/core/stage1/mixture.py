@@ -35,7 +35,9 @@ class Mixture(NamedTuple):
 
     def joined(self, other: "Mixture", share: float) -> "Mixture":
         weights = np.concatenate([self.weights * (1 - share), other.weights * share])
-        return Mixture(weights, np.concatenate([self.means, other.means]), np.concatenate([self.factors, other.factors]))
+        return Mixture(
+            weights, np.concatenate([self.means, other.means]), np.concatenate([self.factors, other.factors])
+        )
 
     def grown(self, seeds: FloatArray, share: float) -> "Mixture":
         """With a new component at each of seeds[parameter, seed], shaped like the nearest old one."""
@@ -43,7 +45,9 @@ class Mixture(NamedTuple):
         if not count:
             return self
         distance = np.square(np.linalg.solve(self.factors, seeds - self.means[..., None])).sum(axis=1)
-        return self.joined(Mixture(np.full(count, 1 / count), seeds.T, 0.8 * self.factors[distance.argmin(axis=0)]), share)
+        return self.joined(
+            Mixture(np.full(count, 1 / count), seeds.T, 0.8 * self.factors[distance.argmin(axis=0)]), share
+        )
 
     def refitted(self, z: FloatArray, weight: FloatArray, iterations: int) -> "Mixture":
         """After some steps of weighted EM, less any component that has no weight left."""
@@ -57,16 +61,24 @@ class Mixture(NamedTuple):
             _expect(*result, result.heights(), z, weight, moments, *work)
             _maximise(*result, moments, work[1])
         alive = result.weights > 1e-4
-        return result if alive.all() else Mixture(result.weights[alive] / result.weights[alive].sum(), *(p[alive] for p in result[1:]))
+        return (
+            result
+            if alive.all()
+            else Mixture(result.weights[alive] / result.weights[alive].sum(), *(p[alive] for p in result[1:]))
+        )
 
     def marginal(self, kept: IntArray) -> "Mixture":
         rows = self.factors[:, kept]
-        return Mixture(self.weights, np.ascontiguousarray(self.means[:, kept]), np.linalg.cholesky(rows @ rows.transpose(0, 2, 1)))
+        return Mixture(
+            self.weights, np.ascontiguousarray(self.means[:, kept]), np.linalg.cholesky(rows @ rows.transpose(0, 2, 1))
+        )
 
     def heights(self) -> FloatArray:
         """Each component's weight times its density at its own centre."""
         dimension = self.means.shape[1]
-        constant = math.gamma((FREEDOM + dimension) / 2) / math.gamma(FREEDOM / 2) / (FREEDOM * math.pi) ** (dimension / 2)
+        constant = (
+            math.gamma((FREEDOM + dimension) / 2) / math.gamma(FREEDOM / 2) / (FREEDOM * math.pi) ** (dimension / 2)
+        )
         return constant * self.weights / self.factors.diagonal(axis1=1, axis2=2).prod(axis=1)
 
     def log_density(self, z: FloatArray) -> FloatArray:
@@ -84,12 +96,16 @@ class Mixture(NamedTuple):
         position = (np.arange(batches) + rng.random()) / batches if stratified else rng.random(batches)
         components = np.searchsorted(np.cumsum(self.weights)[:-1], position)
         z = lanes.empty(self.means.shape[1], batches * WIDTH)
-        _sample(self.means if centred else np.zeros_like(self.means), self.factors, components, lanes.new_stream(rng), z)
+        _sample(
+            self.means if centred else np.zeros_like(self.means), self.factors, components, lanes.new_stream(rng), z
+        )
         return z
 
 
 def _padded(z: FloatArray, extra: int) -> FloatArray:
-    return np.ascontiguousarray(np.concatenate([z, np.repeat(z[:, :1], extra, axis=1)], axis=1) if extra else z, dtype=float)
+    return np.ascontiguousarray(
+        np.concatenate([z, np.repeat(z[:, :1], extra, axis=1)], axis=1) if extra else z, dtype=float
+    )
 
 
 @kernel
@@ -112,7 +128,9 @@ def _sample(means: FloatArray, factors: FloatArray, components: IntArray, stream
 
 
 @kernel
-def density(means: FloatArray, factors: FloatArray, heights: FloatArray, z: FloatArray, row: int, work: FloatArray) -> Lanes:
+def density(
+    means: FloatArray, factors: FloatArray, heights: FloatArray, z: FloatArray, row: int, work: FloatArray
+) -> Lanes:
     """The mixture's density at z[:, row:].
 
     work[component] receives the whitened point, then 1 / (1 + distance² / ν), then that component's part of the
@@ -141,14 +159,24 @@ def density(means: FloatArray, factors: FloatArray, heights: FloatArray, z: Floa
 
 
 @kernel
-def _log_density(means: FloatArray, factors: FloatArray, heights: FloatArray, z: FloatArray, work: FloatArray, out: FloatArray) -> None:
+def _log_density(
+    means: FloatArray, factors: FloatArray, heights: FloatArray, z: FloatArray, work: FloatArray, out: FloatArray
+) -> None:
     for row in range(0, out.size, WIDTH):
         store(out, row, log(density(means, factors, heights, z, row, work)))
 
 
 @kernel
 def _expect(
-    weights: FloatArray, means: FloatArray, factors: FloatArray, heights: FloatArray, z: FloatArray, weight: FloatArray, moments: FloatArray, work: FloatArray, counts: FloatArray
+    weights: FloatArray,
+    means: FloatArray,
+    factors: FloatArray,
+    heights: FloatArray,
+    z: FloatArray,
+    weight: FloatArray,
+    moments: FloatArray,
+    work: FloatArray,
+    counts: FloatArray,
 ) -> None:
     """Each component's weighted moments of (whitened point, 1), and its share of the weights and of their squares."""
     dimension = means.shape[1]
@@ -166,11 +194,15 @@ def _expect(
             for i in range(dimension + 1):
                 left = pull * load(work, (component, i))
                 for j in range(i + 1):
-                    store(moments, (component, i, j), load(moments, (component, i, j)) + left * load(work, (component, j)))
+                    store(
+                        moments, (component, i, j), load(moments, (component, i, j)) + left * load(work, (component, j))
+                    )
 
 
 @kernel
-def _maximise(weights: FloatArray, means: FloatArray, factors: FloatArray, moments: FloatArray, counts: FloatArray) -> None:
+def _maximise(
+    weights: FloatArray, means: FloatArray, factors: FloatArray, moments: FloatArray, counts: FloatArray
+) -> None:
     """Update each component in its own whitened coordinates, where its previous shape is the identity."""
     dimension = means.shape[1]
     for component in range(weights.size):

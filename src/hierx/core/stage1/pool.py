@@ -83,8 +83,12 @@ class Pool:
         """The fewest effective draws: for the weights as a whole, or for any parameter's 5% or 95% quantile."""
         weight = self.weight
         squares = np.square(weight)
-        tails = np.quantile(self.deviations[:, np.searchsorted(np.cumsum(weight), np.linspace(0.001, 0.999, 999))], [0.05, 0.95], axis=1)
-        beyond = np.concatenate([self.deviations < tails[0, :, None], self.deviations > tails[1, :, None]]).astype(float)
+        tails = np.quantile(
+            self.deviations[:, np.searchsorted(np.cumsum(weight), np.linspace(0.001, 0.999, 999))], [0.05, 0.95], axis=1
+        )
+        beyond = np.concatenate([self.deviations < tails[0, :, None], self.deviations > tails[1, :, None]]).astype(
+            float
+        )
         mass, squared_mass = beyond @ weight, beyond @ squares
         with np.errstate(invalid="ignore", divide="ignore"):
             tail = mass * (1 - mass) / ((1 - 2 * mass) * squared_mass + mass**2 * squares.sum())

@@ -37,7 +37,9 @@ class SequentialMonteCarlo(Sampler):
         z, mixture = temper(target, rng, self.particles)
         return _refine(target, mixture, z, np.full(z.shape[1], 1 / z.shape[1]), rng)
 
-    def retune(self, target: UnitTarget, tuning: Tuning, blocks: Sequence[Block], rng: np.random.Generator) -> Tuning | None:
+    def retune(
+        self, target: UnitTarget, tuning: Tuning, blocks: Sequence[Block], rng: np.random.Generator
+    ) -> Tuning | None:
         if tuning["efficiency"] < POOR_EFFICIENCY:
             return None
         z = np.concatenate([block.z for block in blocks], axis=1)
@@ -76,7 +78,9 @@ def temper(target: UnitTarget, rng: np.random.Generator, n_particles: int = 1024
         if mixture is None:
             mixture = Mixture.fitted(z, weight, size, rng)
         else:
-            seeds = z[:, resample(weight, size - mixture.weights.size, rng)] if mixture.weights.size < size else z[:, :0]
+            seeds = (
+                z[:, resample(weight, size - mixture.weights.size, rng)] if mixture.weights.size < size else z[:, :0]
+            )
             mixture = mixture.grown(seeds, 0.2).refitted(z, weight, 2)
         particles = particles.take(resample(weight, n_particles, rng), axis=1)
         _rejuvenate(target, mixture, particles, temperature, rng)
@@ -101,7 +105,9 @@ def _from_prior(target: UnitTarget, size: int, rng: np.random.Generator) -> Floa
         if found.shape[1] >= size // 2:
             break
     if found.shape[1] < 2 * WIDTH:
-        raise FitError("its data are impossible under almost every draw from the priors. Check its data and the priors.")
+        raise FitError(
+            "its data are impossible under almost every draw from the priors. Check its data and the priors."
+        )
     return np.ascontiguousarray(found[:, : found.shape[1] // WIDTH * WIDTH])
 
 
@@ -125,7 +131,14 @@ def _largest_rise(fit: FloatArray, most: float) -> float:
     return rise
 
 
-def _move(target: UnitTarget, mixture: Mixture, particles: FloatArray, temperature: float, jump: bool, rng: np.random.Generator) -> FloatArray:
+def _move(
+    target: UnitTarget,
+    mixture: Mixture,
+    particles: FloatArray,
+    temperature: float,
+    jump: bool,
+    rng: np.random.Generator,
+) -> FloatArray:
     """One Metropolis–Hastings move of every particle, in place: a jump to a fresh draw, or a step of random size."""
     z, size = particles[:LOG_PRIOR], particles.shape[1]
     if jump:
@@ -142,7 +155,9 @@ def _move(target: UnitTarget, mixture: Mixture, particles: FloatArray, temperatu
     return accepted
 
 
-def _rejuvenate(target: UnitTarget, mixture: Mixture, particles: FloatArray, temperature: float, rng: np.random.Generator) -> None:
+def _rejuvenate(
+    target: UnitTarget, mixture: Mixture, particles: FloatArray, temperature: float, rng: np.random.Generator
+) -> None:
     """Move the particles until most have left the place where resampling put them."""
     moved = np.zeros(particles.shape[1], dtype=bool)
     for step in range(12):
@@ -151,7 +166,9 @@ def _rejuvenate(target: UnitTarget, mixture: Mixture, particles: FloatArray, tem
             return
 
 
-def _importance_sample(target: UnitTarget, mixture: Mixture, size: int, rng: np.random.Generator) -> tuple[FloatArray, FloatArray]:
+def _importance_sample(
+    target: UnitTarget, mixture: Mixture, size: int, rng: np.random.Generator
+) -> tuple[FloatArray, FloatArray]:
     z = mixture.sample(size, rng, stratified=True)
     pieces = [z[:, start : start + 4096] for start in range(0, z.shape[1], 4096)]  # each stays in the processor's cache
     log_weight = np.concatenate([target.log_density(piece) - mixture.log_density(piece) for piece in pieces])
@@ -167,7 +184,9 @@ def _defended(mixture: Mixture, z: FloatArray, weight: FloatArray) -> Mixture:
     return mixture._replace(weights=flattened / flattened.sum()).joined(wide._replace(factors=1.3 * wide.factors), 0.06)
 
 
-def _refine(target: UnitTarget, mixture: Mixture, z: FloatArray, weight: FloatArray, rng: np.random.Generator) -> Tuning:
+def _refine(
+    target: UnitTarget, mixture: Mixture, z: FloatArray, weight: FloatArray, rng: np.random.Generator
+) -> Tuning:
     """Add components where the weights are large, until importance sampling is efficient enough."""
     mixture = mixture.refitted(z, weight, 4)
     history = []
@@ -177,12 +196,19 @@ def _refine(target: UnitTarget, mixture: Mixture, z: FloatArray, weight: FloatAr
         history.append(weights_ess(log_weight) / log_weight.size)
         if attempt == 8 or np.mean(history[-2:]) > GOOD_EFFICIENCY * 0.75**attempt:
             break
-        mixture, z, weight = _improve(target, mixture, trial, log_weight, rng, z[:, resample(weight, TRIAL_DRAWS // 3, rng)])
+        mixture, z, weight = _improve(
+            target, mixture, trial, log_weight, rng, z[:, resample(weight, TRIAL_DRAWS // 3, rng)]
+        )
     return {**proposal._asdict(), "efficiency": np.array(min(history[-1], np.mean(history[-2:]) * 1.25))}
 
 
 def _improve(
-    target: UnitTarget, mixture: Mixture, z: FloatArray, log_weight: FloatArray, rng: np.random.Generator, earlier: FloatArray | None = None
+    target: UnitTarget,
+    mixture: Mixture,
+    z: FloatArray,
+    log_weight: FloatArray,
+    rng: np.random.Generator,
+    earlier: FloatArray | None = None,
 ) -> tuple[Mixture, FloatArray, FloatArray]:
     """A larger mixture, and the particles that it was fitted to. Moves spread them over what the proposal missed."""
     weight = normalised(log_weight)

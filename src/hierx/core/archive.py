@@ -1,0 +1,115 @@
+"""One HDF5 file of named parts. Reading one never unpickles, so it runs no code.
+
+A part is a group. Its `json` array is UTF-8 text that describes a tree of values and points to the group's other arrays.
+The file's last four bytes are a CRC-32 of the rest, which is checked before HDF5 parses anything.
+"""
+
+import json
+import zlib
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import fields, is_dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import tables
+
+from hierx.core.exceptions import InputError
+
+FORMAT_VERSION = 1
+INLINE = 128  # an array smaller than this goes into the text, as each HDF5 node is slow to make
+_IN_MEMORY = {"driver": "H5FD_CORE", "driver_core_backing_store": 0}
+
+
+class DamagedError(InputError):
+    """A stored file cannot be read."""
+
+
+def partial(path: Path) -> Path:
+    """Where a file is written before it is renamed into place."""
+    return path.with_name(f".{path.name}.partial")
+
+
+def write(path: Path, parts: Mapping[str, object]) -> None:
+    """Write the file whole, or not at all."""
+    # The file is built in memory, so that a full disk is an ordinary OSError and not HDF5's concern.
+    with tables.open_file(str(path), "w", **_IN_MEMORY, pytables_sys_attrs=False) as file:
+        file.root._v_attrs.format_version = np.int64(FORMAT_VERSION)
+        for name, value in parts.items():
+            group, arrays = file.create_group("/", name), list[Any]()
+            text = json.dumps(_encode(value, arrays)).encode()
+            file.create_array(group, "json", np.frombuffer(text, dtype=np.uint8), track_times=False)
+            for position, array in enumerate(arrays):
+                file.create_array(group, f"array{position}", array, track_times=False)
+        image = file.get_file_image()
+    partial(path).write_bytes(image + zlib.crc32(image).to_bytes(4))
+    partial(path).replace(path)
+
+
+def read(path: Path, part: str, classes: Sequence[type]) -> Any:
+    """One part. Only `classes` are ever built."""
+    content = path.read_bytes()
+    image = content[:-4]
+    if not image or zlib.crc32(image).to_bytes(4) != content[-4:]:
+        raise DamagedError(f"{path} is damaged, or was not written by hierx. Run the study again to replace it.")
+    with tables.open_file(str(path) + ":image", "r", **_IN_MEMORY, driver_core_image=image, allow_pickle=False) as file:
+        version = file.root._v_attrs.format_version
+        if version > FORMAT_VERSION:
+            raise InputError(
+                f"{path} has format version {version}, and this hierx reads up to {FORMAT_VERSION}. Upgrade hierx, or use another folder."
+            )
+
+        def array(name: str) -> Any:
+            node = file.get_node(f"/{part}", name)
+            if type(node) is not tables.Array:
+                raise DamagedError(f"{path} holds something other than plain arrays, so it was not written by hierx.")
+            return node.read()
+
+        builders = {cls.__name__: cls for cls in classes}
+        return json.loads(array("json").tobytes(), object_hook=lambda value: _decode(value, array, builders))
+
+
+def _encode(value: Any, arrays: list[Any]) -> Any:
+    """JSON in which every object has one key, which names its type."""
+    if isinstance(value, np.ndarray):
+        if value.size < INLINE:
+            return {"inline": [value.dtype.str, value.shape, value.ravel().tolist()]}
+        arrays.append(value.view(np.uint8) if value.dtype == bool else value)
+        return {"array": [value.dtype.str, f"array{len(arrays) - 1}"]}
+    if isinstance(value, pd.DataFrame):
+        return {"table": [[name, _encode_column(column, arrays)] for name, column in value.items()]}
+    if is_dataclass(value) or hasattr(value, "_fields"):
+        names = value._fields if isinstance(value, tuple) else [each.name for each in fields(value)]
+        return {type(value).__name__: [[name, _encode(getattr(value, name), arrays)] for name in names]}
+    if isinstance(value, Mapping):
+        return {"dict": [[_encode(key, arrays), _encode(each, arrays)] for key, each in value.items()]}
+    if isinstance(value, list | tuple):
+        items = [_encode(each, arrays) for each in value]
+        return items if isinstance(value, list) else {"tuple": items}
+    return value.item() if isinstance(value, np.generic) else value
+
+
+def _encode_column(column: pd.Series, arrays: list[Any]) -> Any:
+    if isinstance(column.dtype, np.dtype) and column.dtype.kind in "biuf":
+        return _encode(column.to_numpy(), arrays)
+    codes, labels = pd.factorize(column)
+    return {"coded": [_encode(list(labels), arrays), _encode(codes.astype(np.int32), arrays)]}
+
+
+def _decode(value: dict[str, Any], array: Callable[[str], Any], builders: Mapping[str, type]) -> Any:
+    ((kind, content),) = value.items()
+    match kind:
+        case "inline":
+            return np.array(content[2], dtype=content[0]).reshape(content[1])
+        case "array":
+            return array(content[1]).astype(content[0], copy=False)
+        case "coded":
+            return np.array([*content[0], None], dtype=object)[content[1]]
+        case "table":
+            return pd.DataFrame(dict(content))
+        case "dict":
+            return dict(content)
+        case "tuple":
+            return tuple(content)
+    return builders[kind](**dict(content))

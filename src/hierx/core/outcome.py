@@ -1,0 +1,46 @@
+"""Everything that a run has computed, before it is turned into tables."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+import pandas as pd
+
+from hierx.core.data.dataset import Dataset
+from hierx.core.stage2.cohort import Cohort
+from hierx.core.stage2.design import Design
+from hierx.core.stage2.fit import FitSettings, PopulationFit
+from hierx.core.study import Study
+
+
+@dataclass(frozen=True, eq=False)
+class Analysis:
+    """One per-unit analysis: the main one, or a method."""
+
+    name: str
+    dataset: Dataset
+    cohort: Cohort  # the units that could be fitted, with their fits and pools
+    covariates: pd.DataFrame  # the dataset's rows for those units, indexed from 0
+    failed: Mapping[tuple[str, ...], str]  # the other units, and why
+    keys: list[str]  # in the store
+    reused: int
+    seconds: float  # of CPU, for the units that were not reused
+
+
+@dataclass(frozen=True, eq=False)
+class FittedPopulation:
+    name: str
+    analysis: Analysis
+    design: Design
+    settings: FitSettings
+    fit: PopulationFit
+    key: str
+    reused: bool
+
+
+@dataclass(eq=False)
+class Outcome:
+    study: Study
+    analyses: dict[str, Analysis] = field(default_factory=dict)  # the main one first
+    populations: dict[str, FittedPopulation] = field(default_factory=dict)  # in the study's order
+    failed_populations: dict[str, str] = field(default_factory=dict)
+    damaged_files: list[str] = field(default_factory=list)

@@ -1,0 +1,1 @@
+"""From what a run computed to tables and findings."""

@@ -1,0 +1,106 @@
+"""How far the numbers can be trusted and what they cost: pools.csv, pool_checks.csv, and the same in words."""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+import pandas as pd
+
+from hierx.core.outcome import Analysis, FittedPopulation, Outcome
+from hierx.core.output.estimates import stacked, unit_keys
+from hierx.core.results import Finding
+from hierx.core.stage2 import repair
+
+POOL_COLUMNS = ("draws", "effective_draws", "log_evidence", "log_evidence_error", "evaluations", "failed_solves")
+CHECK_COLUMNS = (
+    "base_effective_draws",
+    "base_pareto_k",
+    "missed_region",
+    "repair",
+    "draws",
+    "effective_draws",
+    "pareto_k",
+)
+
+
+def listed(labels: Sequence[str], most: int = 8) -> str:
+    return ", ".join(labels[:most]) + (f" and {len(labels) - most:,} more" if len(labels) > most else "")
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def pools_table(outcome: Outcome) -> pd.DataFrame:
+    tables = (
+        unit_keys(analysis).assign(
+            analysis=name, **{column: [getattr(fit, column) for fit in analysis.cohort.fits] for column in POOL_COLUMNS}
+        )
+        for name, analysis in outcome.analyses.items()
+    )
+    return stacked(tables, ["analysis", *outcome.study.data.unit, *POOL_COLUMNS])
+
+
+def pool_checks_table(outcome: Outcome) -> pd.DataFrame:
+    tables = []
+    for name, population in outcome.populations.items():
+        fit, first, last = population.fit, population.fit.first_checks, population.fit.last_checks
+        action = np.select([fit.exact, fit.doublings > 0], ["exact", "more draws"], "none")
+        columns = first.effective, first.pareto_k, first.hidden_mass, action, last.draws, last.effective, last.pareto_k
+        tables.append(
+            unit_keys(population.analysis).assign(population=name, **dict(zip(CHECK_COLUMNS, columns, strict=True)))
+        )
+    return stacked(tables, ["population", *outcome.study.data.unit, *CHECK_COLUMNS])
+
+
+def check_findings(outcome: Outcome) -> Iterator[Finding]:
+    datasets = [analysis.dataset for analysis in outcome.analyses.values()]
+    yield from (Finding("note", text) for text in dict.fromkeys(text for dataset in datasets for text in dataset.notes))
+    yield from (
+        Finding("remark", text) for text in dict.fromkeys(text for dataset in datasets for text in dataset.warnings)
+    )
+    if damaged := list(dict.fromkeys(outcome.damaged_files)):
+        yield Finding(
+            "remark",
+            f"The store had {counted(len(damaged), 'damaged file')}, whose work was done again: {listed(damaged, 3)}.",
+        )
+    for analysis in outcome.analyses.values():
+        yield from _stage1_findings(analysis, outcome.study.sampling.pool_ess)
+    for name, reason in outcome.failed_populations.items():
+        yield Finding("problem", f"Population {name!r} could not be fitted: {reason}")
+    for name, population in outcome.populations.items():
+        yield from (Finding("problem", f"Population {name!r}: {problem}") for problem in population.fit.problems)
+        yield Finding("note", f"Population {name!r}: {_route(population)}")
+
+
+def _stage1_findings(analysis: Analysis, pool_ess: int) -> Iterator[Finding]:
+    cohort, by_reason = analysis.cohort, dict[str, list[str]]()
+    for key, reason in analysis.failed.items():
+        by_reason.setdefault(reason, []).append("/".join(key) or "the only unit")
+    for reason, labels in by_reason.items():
+        yield Finding("problem", f"{analysis.name}: could not fit {listed(labels, 30)}: {reason}")
+    short = [unit.label for unit, fit in zip(cohort.units, cohort.fits, strict=True) if fit.effective_draws < pool_ess]
+    if short and cohort.model.has_likelihood:
+        yield Finding(
+            "problem",
+            f"{analysis.name}: the pools of {listed(short)} have fewer than {pool_ess:,} effective draws. See pools.csv.",
+        )
+    fresh = len(cohort) - analysis.reused
+    yield Finding(
+        "note",
+        f"{analysis.name}: {counted(fresh, 'unit')} fitted in {analysis.seconds:.1f} CPU-s, {analysis.reused:,} reused.",
+    )
+
+
+def _route(population: FittedPopulation) -> str:
+    fit, update = population.fit, population.settings.update
+    cost = f"{fit.sweeps:,} sweeps and {fit.evaluations:,} likelihoods in {fit.seconds:.1f} CPU-s{' (reused)' if population.reused else ''}."
+    if not fit.reasons:
+        if update != "auto":
+            return f'update = "{update}". {cost}'
+        return f"used the stored draws as they were, about {repair.typical(fit.last_checks.effective):,.0f} of them effective for each unit. {cost}"
+    actions = []
+    if more := np.count_nonzero(fit.doublings):
+        actions.append(f"{counted(more, 'unit')} got more draws")
+    if exact := np.count_nonzero(fit.exact):
+        actions.append(f"{'all units' if fit.exact.all() else counted(exact, 'unit')} moved by the exact likelihood")
+    return f"{'; '.join(dict.fromkeys(fit.reasons))}, so {' and '.join(actions)}. {cost}"

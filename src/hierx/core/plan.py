@@ -1,0 +1,65 @@
+"""Read a study's data and validate everything that can be validated before sampling."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from hierx.core.data.dataset import Dataset
+from hierx.core.data.read import read_dataset
+from hierx.core.exceptions import InputError, placed
+from hierx.core.model import Model
+from hierx.core.registry import choices
+from hierx.core.stage1.fit import Stage1
+from hierx.core.stage2.design import build_design
+from hierx.core.stage2.fit import FitSettings
+from hierx.core.study import Study
+
+
+@dataclass(frozen=True, eq=False)
+class Plan:
+    """Both mappings are by analysis, the main one first."""
+
+    study: Study
+    stages: Mapping[str, Stage1]
+    datasets: Mapping[str, Dataset]
+
+    def fit_settings(self, population: str) -> FitSettings:
+        sampling = self.study.sampling
+        update = self.study.populations[population].update or sampling.update
+        return FitSettings(self.study.seed, update, sampling.target_ess, sampling.max_sweeps)
+
+
+def plan_study(study: Study) -> Plan:
+    stages, datasets = {}, {}
+    for name, (plugin, estimator) in study.analyses().items():
+        with placed(study.source):
+            model = Model(plugin)
+            _ = model.space  # refuses a prior that its parameter cannot have
+        stages[name] = Stage1(model, estimator, study.seed, study.sampling.pool_ess)
+        datasets[name] = read_dataset(study.data, model, study.used_columns())
+    plan = Plan(study, stages, datasets)
+    with placed(study.source):
+        known = list(dict.fromkeys(name for stage in stages.values() for name in stage.model.names))
+        for name in study.hyperpriors.keys() - {"all", *known}:
+            raise InputError(f"hyperpriors.{name}: no parameter has that name. {choices(name, ['all', *known])}")
+        for name in study.populations:
+            _check_population(plan, name)
+    return plan
+
+
+def _check_population(plan: Plan, name: str) -> None:
+    method, update = plan.study.populations[name].method, plan.fit_settings(name).update
+    model = plan.stages[method].model
+    design = build_design(plan.study, name, model, plan.datasets[method].covariates)
+    pinned = [
+        each.name
+        for each in design.parameters
+        if not each.residual and not (each.shared and update == "point_estimates")
+    ]
+    if not model.has_likelihood and update != "normal_approximation" and (pinned or update == "exact"):
+        raise InputError(
+            f"populations.{name}: this needs the likelihood, and imported draws have none. Give every parameter a residual, and leave `update` at its default."
+        )
+    if pinned and update in ("pooled", "plain", "point_estimates"):
+        raise InputError(
+            f'populations.{name}: units share {pinned[0]!r}, which update = "{update}" cannot do. Use "auto" or "exact".'
+        )

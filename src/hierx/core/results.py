@@ -1,0 +1,122 @@
+"""What a run leaves: tables, draws and findings, in memory and in a folder."""
+
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Literal
+
+import pandas as pd
+
+from hierx.core import archive
+from hierx.core.arrays import FloatArray
+from hierx.core.csv_text import write_csv
+from hierx.core.exceptions import InputError
+from hierx.core.registry import choices
+
+RESULTS_FILE = "results.h5"
+REPORT_FILE = "report.html"
+
+
+@dataclass(frozen=True)
+class Finding:
+    """A `problem` failed a check, and sets the exit status to 3. A `remark` concerns the user's own model.
+
+    A `result` is a conclusion, and a `note` says what was read or done.
+    """
+
+    level: Literal["problem", "remark", "result", "note"]
+    text: str
+
+
+@dataclass(frozen=True, eq=False)
+class Results:
+    """Each table is also an attribute: `results.population` is population.csv."""
+
+    tables: Mapping[str, pd.DataFrame]  # each is written as NAME.csv
+    plot_tables: Mapping[str, pd.DataFrame]  # what the figures need besides
+    population_draws: Mapping[
+        str, Mapping[tuple[str, str], FloatArray]
+    ]  # population → (parameter, term) → [chain, draw]
+    unit_values: Mapping[str, Mapping[str, FloatArray]]  # analysis → parameter → [unit, draw], on the natural scale
+    unit_keys: Mapping[str, pd.DataFrame]  # analysis → the unit columns, in that order
+    findings: list[Finding]
+    provenance: Mapping[str, Any]  # the study's settings, and the versions used
+
+    def __getattr__(self, name: str) -> pd.DataFrame:
+        tables = vars(self).get("tables", {})
+        if name not in tables:
+            raise AttributeError(f"these results have no table {name!r}. {choices(name, tables)}")
+        return tables[name]
+
+    @property
+    def status(self) -> int:
+        """The exit status: 3 if anything failed a check, and otherwise 0."""
+        return 3 if any(finding.level == "problem" for finding in self.findings) else 0
+
+    def draws(self, population: str) -> pd.DataFrame:
+        """A population's draws: rows by chain and draw, columns by parameter and term. NaN is a covariate left out."""
+        series = _named(self.population_draws, population)
+        index = pd.MultiIndex.from_product(
+            [range(size) for size in next(iter(series.values())).shape], names=["chain", "draw"]
+        )
+        return pd.DataFrame({label: values.ravel() for label, values in series.items()}, index).rename_axis(
+            columns=["parameter", "term"]
+        )
+
+    def unit_draws(self, analysis: str = "stage1") -> pd.DataFrame:
+        """The units' draws under `stage1`, a method or a population: the unit columns, `draw`, and each parameter."""
+        values, keys = _named(self.unit_values, analysis), self.unit_keys[analysis]
+        size = next(iter(values.values())).shape[1]
+        table = keys.loc[keys.index.repeat(size)].reset_index(drop=True)
+        return table.assign(draw=table.index % size, **{name: draws.ravel() for name, draws in values.items()})
+
+    def __repr__(self) -> str:
+        from hierx.core.terminal import summary
+
+        return summary(self)
+
+
+def _named(by_name: Mapping[str, Any], name: str) -> Any:
+    if name not in by_name:
+        raise InputError(f"these results have no draws for {name!r}. {choices(name, by_name)}")
+    return by_name[name]
+
+
+def load_results(folder: str | Path) -> Results:
+    """The results in a folder. This runs no code from it."""
+    path = Path(folder) / RESULTS_FILE
+    if not path.is_file():
+        raise InputError(f"{folder} holds no {RESULTS_FILE}. Give the folder that `hierx run --out` wrote.")
+    return archive.read(path, "results", (Results, Finding))
+
+
+def refuse_unsafe_folder(folder: Path) -> None:
+    """Refuse, before any sampling, a folder that holds a newer version's results."""
+    with suppress(FileNotFoundError, archive.DamagedError):
+        archive.read(folder / RESULTS_FILE, "version", ())
+
+
+def save_results(results: Results, folder: Path, write_report: Callable[[Results, Path], object] | None) -> None:
+    """Replace the folder's result files. At any moment, those that are there come from one run."""
+    staged = folder / "store" / "staged"
+    staged.mkdir(exist_ok=True)
+    names = [f"{name}.csv" for name in results.tables]
+    for name, table in zip(names, results.tables.values(), strict=True):
+        write_csv(table, staged / name)
+    if write_report:
+        write_report(results, staged / REPORT_FILE)
+        names.append(REPORT_FILE)
+    archive.write(staged / RESULTS_FILE, {"results": results, "version": archive.FORMAT_VERSION})
+    names.append(RESULTS_FILE)  # last in and first out, so its presence means that the rest are whole
+    written = folder / "store" / "written.txt"
+    earlier = [Path(name).name for name in written.read_text().split()] if written.exists() else []
+    for name in set(names) - set(earlier):  # not ours to destroy: it could be the study's own data
+        if (folder / name).exists():
+            taken = len(list(folder.glob(f"{name}.kept*")))
+            (folder / name).rename(folder / f"{name}.kept{taken or ''}")
+    for name in [RESULTS_FILE, REPORT_FILE, *earlier]:
+        (folder / name).unlink(missing_ok=True)
+    written.write_text("\n".join(names))
+    for name in names:
+        (staged / name).replace(folder / name)

@@ -1,0 +1,208 @@
+"""Eight chains in lock-step: one sweep of the whole population model."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from hierx.core import lanes
+from hierx.core.arrays import BoolArray, FloatArray, IntArray
+from hierx.core.contracts.structure import Conditional, PopulationStructure, Residuals
+from hierx.core.exceptions import FitError
+from hierx.core.lanes import WIDTH
+from hierx.core.stage2 import exact
+from hierx.core.stage2.cohort import Cohort
+from hierx.core.stage2.design import Design
+from hierx.core.stage2.hierarchy import Hierarchy
+from hierx.core.stage2.pooled import move_pooled, pack
+from hierx.core.stage2.sites import learn_sites, stand_in
+from hierx.core.stage2.state import EXACT, MASKED, MEAN, OFFSET, POOLED, ROOT_PRECISION, State, Z
+from hierx.core.stage2.tree import RESIDUAL_SD, VARIANCE
+
+PROPOSALS = 16  # for each pooled unit in each sweep
+WARM_UP_WINDOWS = (16, 24, 40, 64)  # sweeps; the sites are learnt again after each
+WELL_MEASURED = 0.15  # units need not follow a parameter whose data leave less than this share of its variance open
+
+
+@dataclass(frozen=True, eq=False)
+class Route:
+    """How each unit moves, for a whole fit."""
+
+    exact: BoolArray
+    doublings: IntArray  # of each pooled unit's pool
+    proposals: int = PROPOSALS
+
+    @classmethod
+    def uniform(cls, n_units: int, exact: bool, proposals: int = PROPOSALS) -> "Route":
+        return cls(np.full(n_units, exact), np.zeros(n_units, dtype=np.int64), proposals)
+
+
+class Chains:
+    def __init__(self, cohort: Cohort, design: Design, route: Route, rng: np.random.Generator) -> None:
+        self.cohort, self.design, self.route, self.rng = cohort, design, route, rng
+        n_units, n_params = len(cohort), len(cohort.model.names)
+        self.sweeps = self.evaluations = 0
+        self.has_residual, self.modelled = np.zeros((2, n_params), dtype=bool)
+        for each in design.parameters:
+            self.modelled[each.index], self.has_residual[each.index] = True, each.residual
+        # The stage-1 priors that no population replaces. A shared parameter's is split evenly between the units.
+        self._shared = [each.index for each in design.parameters if each.shared]
+        self.counted = (~self.modelled).astype(float)
+        self.counted[self._shared] = 1 / n_units
+        self.free = np.flatnonzero(self.has_residual | ~self.modelled)
+
+        units = lanes.filled(0.0, 4, n_units, n_params, WIDTH)
+        units[ROOT_PRECISION] = 1.0
+        self._sketches = np.array([fit.sketch[:, : 4 * WIDTH] for fit in cohort.fits])
+        units[Z] = self._sketches[:, :, :WIDTH]
+        role = np.where(route.exact, EXACT, POOLED)
+        self.state = State(
+            units,
+            role,
+            lanes.filled(0.0, n_params, WIDTH),
+            np.empty((0, 0, WIDTH)),
+            lanes.filled(0.0, n_units, WIDTH),
+            lanes.new_stream(rng),
+        )
+        self.hierarchies = [Hierarchy(each, self.state, rng) for each in design.parameters]
+        self._proposal, self._correction = lanes.filled(units[Z], n_units, n_params, WIDTH), lanes.empty(n_units, WIDTH)
+        self._latent = [
+            pair for pair in design.by_structure() if type(pair[0]).update is not PopulationStructure.update
+        ]
+        self.conditionals: list[Conditional | None] = [None] * len(self._latent)
+
+        pooled = {
+            int(unit): [cohort.pool(int(unit), doubling) for doubling in range(route.doublings[unit] + 1)]
+            for unit in np.flatnonzero(~route.exact)
+        }
+        self.packed = pack(pooled, n_units, cohort.model.space.table, np.flatnonzero(self.modelled)) if pooled else None
+        if self.packed:
+            move_pooled(self.packed, self.state, 4 * PROPOSALS)
+
+        self.exact_units = np.flatnonzero(route.exact)
+        if self.exact_units.size:
+            self._log_fit = cohort.log_fit(self.exact_units)
+            self._boldness = np.ones(n_units)
+            outlines = [fit.outline for fit in cohort.fits if fit.outline]
+            subsets = self.free, np.flatnonzero(~self.modelled)
+            self._whole_outlines, self._nuisance_outlines = (
+                exact.Outlines.of(outlines, each) if each.size else None for each in subsets
+            )
+            self._start_exact()
+
+    def evaluate(self, z: FloatArray) -> FloatArray:
+        """The log likelihood of z[unit, parameter, row] with the priors that count, and 0 for pooled units."""
+        self.evaluations += self.exact_units.size * z.shape[2]
+        if self.packed is None:
+            return self._log_fit(z, self.counted)
+        result = np.zeros((len(z), z.shape[2]))
+        result[self.exact_units] = self._log_fit(z[self.exact_units], self.counted)
+        return result
+
+    def _start_exact(self) -> None:
+        """A parameter with no residual has moved from its stage-1 draw, so look for values of the others that fit it."""
+        z, fit = self.state.units[Z], self.state.fit
+        fit[:] = self.evaluate(z)
+        for attempt in range(1, 33):
+            stuck = np.flatnonzero(~np.isfinite(fit).all(axis=1))
+            if not stuck.size:
+                return
+            for unit in stuck:
+                chains = ~np.isfinite(fit[unit])
+                draws = self.cohort.fits[unit].sketch[self.free]
+                z[unit][np.ix_(self.free, chains)] = draws[:, self.rng.integers(draws.shape[1], size=chains.sum())]
+            fit[:] = self.evaluate(z)
+        raise FitError(
+            f"no starting values suit both the unit {self.cohort.units[stuck[0]].label!r} and the parameters that it shares."
+        )
+
+    def mask(self, units: IntArray) -> None:
+        """Leave these units out from now on. They then hold draws from their predictive."""
+        self.state.role[units] = MASKED
+        for hierarchy in self.hierarchies:
+            hierarchy.release(self.state.role == MASKED)
+        if self._shared:
+            self.counted[self._shared] = 1 / np.count_nonzero(self.state.role != MASKED)
+            self.state.fit[:] = self.evaluate(self.state.units[Z])
+
+    def warm_up(self) -> None:
+        """Tune the steps, and learn the sites. Nothing adapts afterwards."""
+        if self.exact_units.size:
+            self._learn([self.state.units[Z]], final=False)
+        for length in WARM_UP_WINDOWS:
+            visited = []
+            for sweep in range(length):
+                self.sweep(adapt=2 / np.sqrt(self.sweeps + 8))
+                if (length - 1 - sweep) % 8 == 0 and sweep >= length // 2 - 1:
+                    visited.append(self.state.units[Z].copy())
+            if self.exact_units.size:
+                self._learn(visited[-4:], final=length == WARM_UP_WINDOWS[-1])
+        for _ in range(WARM_UP_WINDOWS[1]):
+            self.sweep(adapt=0.1)
+
+    def _learn(self, visited: list[FloatArray], final: bool) -> None:
+        self.sites, spread = learn_sites(
+            self.evaluate, np.concatenate(visited, axis=2), 0.02 * self._sketches.std(axis=2)
+        )
+        if self.packed:  # pooled units cannot follow, and would hold the rest back
+            return
+        with np.errstate(divide="ignore"):
+            typical = np.median(self.state.units[ROOT_PRECISION] * self.state.inverse_sd, axis=2) ** 2
+        precision = np.where(self.modelled & ~self.has_residual, np.inf, typical)
+        for hierarchy in self.hierarchies:
+            hierarchy.carried = stand_in(self.sites, spread, precision, hierarchy.design.index)
+            variance = hierarchy.carried[:, VARIANCE]
+            if final and np.mean(variance / (variance + hierarchy.values[RESIDUAL_SD].min() ** 2)) < WELL_MEASURED:
+                hierarchy.carried = None
+
+    def sweep(self, adapt: float = 0.0) -> None:
+        state, z, turn = self.state, self._proposal, self.sweeps
+        self.sweeps += 1
+        if self._latent:
+            self._update_latent()
+            state = self.state
+        for hierarchy in self.hierarchies:
+            hierarchy.update(state, z, adapt, search=turn % 2 == 0)
+        if self.packed:
+            move_pooled(self.packed, state, self.route.proposals)
+        if not self.exact_units.size:
+            return
+        if self._whole_outlines:
+            exact.propose_nearby(state, self.sites, self.free, self._boldness, z, self._correction)
+            self._settle(adapt)
+            if turn % 4 == 1:
+                exact.propose_from_population(state, self.has_residual, z, self._correction)
+                self._settle()
+            elif outlines := self._whole_outlines if turn % 4 == 3 else self._nuisance_outlines:
+                exact.propose_from_outline(state, outlines, z, self._correction)
+                self._settle()
+        for hierarchy in self.hierarchies:
+            hierarchy.carry(state, z, adapt, self.evaluate, turn)
+
+    def _settle(self, adapt: float = 0.0) -> None:
+        exact.settle_units(
+            self.state, self._proposal, self.evaluate(self._proposal), self._correction, self._boldness, adapt
+        )
+
+    def _update_latent(self) -> None:
+        units = self.state.units
+        for position, (structure, governed) in enumerate(self._latent):
+            indices = [each.index for each in governed]
+            residuals = Residuals(
+                tuple(each.name for each in governed),
+                (units[Z] - units[MEAN]).take(indices, axis=1),
+                1 / self.state.inverse_sd[indices],
+            )
+            conditional = self.conditionals[position] = structure.update(
+                residuals, self.conditionals[position], self.rng
+            )
+            units[OFFSET][:, indices], units[ROOT_PRECISION][:, indices] = (
+                conditional.offset,
+                np.sqrt(conditional.precision),
+            )
+            if conditional.correlation is not None:
+                if not self.state.whitener.size:
+                    size = units.shape[2]
+                    self.state = self.state._replace(whitener=lanes.filled(np.eye(size)[..., None], size, size, WIDTH))
+                self.state.whitener[np.ix_(indices, indices)] = np.linalg.inv(
+                    np.linalg.cholesky(conditional.correlation)
+                ).transpose(1, 2, 0)

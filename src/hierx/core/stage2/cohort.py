@@ -1,0 +1,71 @@
+"""What stage 2 draws on: the units that stage 1 fitted."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+
+import numpy as np
+
+from hierx.core.arrays import FloatArray, IntArray
+from hierx.core.contracts.unit_model import Batch
+from hierx.core.model import Model
+from hierx.core.stage1.fit import Stage1, UnitFit
+from hierx.core.stage1.pool import Pool
+from hierx.core.unit import Unit
+
+LogFit = Callable[[FloatArray, FloatArray], FloatArray]
+
+
+@dataclass(frozen=True, eq=False)
+class Cohort:
+    stage1: Stage1
+    units: Sequence[Unit]
+    fits: Sequence[UnitFit]
+    stored: Callable[[int, int], Pool | None]  # by unit and doubling, where 0 is the base pool
+    drawn: dict[tuple[int, int], Pool] = field(default_factory=dict)  # made here, for the driver to store
+
+    @property
+    def model(self) -> Model:
+        return self.stage1.model
+
+    def __len__(self) -> int:
+        return len(self.units)
+
+    def medians(self) -> FloatArray:
+        """The stage-1 medians of z: [unit, parameter]."""
+        natural = np.array([fit.quantities.statistics[: len(self.model.names), 3] for fit in self.fits])
+        return self.model.space.transformed(natural.T).T
+
+    def pool(self, unit: int, doubling: int = 0) -> Pool:
+        """The base pool, or the further blocks of one doubling. These are the same whether stored or drawn now."""
+        found = self.drawn.get((unit, doubling)) or self.stored(unit, doubling)
+        if found is None:
+            own = self.units[unit]
+            found = self.stage1.double(own, self.fits[unit].tuning, doubling) if doubling else self.stage1.fit(own)[1]
+            assert found is not None
+            self.drawn[unit, doubling] = found
+        return found
+
+    def log_fit(self, units: IntArray) -> LogFit:
+        """For these units: z[unit, parameter, row] and each prior's weight → log likelihood + weighted log priors.
+
+        It is −inf outside the priors' support, and NaN where the model fails. Both reject a move.
+        """
+        whole = units.size == len(self)
+        log_likelihood = self._log_likelihood if whole else self.model.bind([self.units[unit] for unit in units])
+        decode = self.model.space.decode
+
+        def evaluate(z: FloatArray, counted: FloatArray) -> FloatArray:
+            theta, result = decode(z, counted)
+            result += log_likelihood(theta)
+            return result
+
+        return evaluate
+
+    @cached_property
+    def _log_likelihood(self) -> Batch:
+        return self.model.bind(self.units)
+
+    def __reduce__(self) -> tuple[type, tuple[object, ...]]:
+        """A worker binds the likelihood anew."""
+        return type(self), (self.stage1, self.units, self.fits, self.stored)

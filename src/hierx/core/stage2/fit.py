@@ -1,0 +1,224 @@
+"""Fit one population model: choose a route, sample to the target, and repair the route if it proves too weak."""
+
+import time
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from hierx.core import diagnostics
+from hierx.core.arrays import BoolArray, FloatArray, IntArray
+from hierx.core.lanes import WIDTH
+from hierx.core.randomness import generator
+from hierx.core.stage1.fit import Quantities
+from hierx.core.stage2 import repair
+from hierx.core.stage2.chains import Chains, Route
+from hierx.core.stage2.cohort import Cohort
+from hierx.core.stage2.design import Design
+from hierx.core.stage2.pool_checks import PoolChecks, check_pools
+from hierx.core.stage2.precision import Precision, measure, measure_effects, within_chain_shortfall
+from hierx.core.stage2.shortcuts import NormalApproximation, point_estimates
+from hierx.core.stage2.trace import Draws, Trace
+from hierx.core.study import Update
+
+PILOT_SWEEPS = 200
+MAX_ROUTES = 6
+SLOW = 80  # sweeps for each effective draw, past which the exact sampler's extra moves are cheaper
+KEPT_VALUES = 4_000_000  # of the units' draws, in the results
+
+
+@dataclass(frozen=True)
+class FitSettings:
+    seed: int
+    update: Update
+    target_ess: int
+    max_sweeps: int
+
+
+@dataclass(frozen=True, eq=False)
+class PopulationFit:
+    draws: Draws
+    precision: FloatArray  # [term, PRECISION]
+    inclusion_error: FloatArray
+    z: FloatArray  # [unit, parameter, draw]: up to 1,000 joint draws of the units
+    quantities: list[Quantities]  # for each unit
+    effect_means: list[tuple[str, str, FloatArray]]  # a parameter, an SD's term, and the posterior means under it
+    exact: BoolArray
+    doublings: IntArray
+    first_checks: PoolChecks  # of the base pools
+    last_checks: PoolChecks  # after any repair
+    reasons: list[str]  # for each change of route
+    problems: list[str]  # empty if the fit passed its checks
+    sweeps: int
+    evaluations: int  # of the likelihood, further draws included
+    seconds: float
+
+
+@dataclass
+class _Search:
+    """The search for a route on which the fit meets its target."""
+
+    cohort: Cohort
+    design: Design
+    settings: FitSettings
+    reasons: list[str] = field(default_factory=list)
+    checks: list[PoolChecks] = field(default_factory=list)
+    evaluations: int = 0
+
+    def __post_init__(self) -> None:
+        update, likelihood = self.settings.update, self.cohort.model.has_likelihood
+        self.checked = update != "point_estimates"
+        self.may_draw = likelihood and update in ("auto", "pooled")
+        self.may_be_exact = likelihood and update == "auto"
+        self.least = repair.least_typical(len(self.cohort))
+
+    def first_route(self) -> Route:
+        size, update = len(self.cohort), self.settings.update
+        pinned = [each.name for each in self.design.parameters if not each.residual]
+        if update == "auto" and pinned:
+            self.reasons.append(f"units share {', '.join(pinned)}, which stored draws cannot do")
+        elif self.may_be_exact and sum(fit.draws for fit in self.cohort.fits) > repair.MAX_STORED / 2:
+            self.reasons.append("a cohort this large would need very large pools")
+        if self.reasons or update in ("exact", "normal_approximation"):
+            return Route.uniform(size, exact=True)
+        return (
+            Route.uniform(size, exact=False, proposals=1)
+            if update in ("plain", "point_estimates")
+            else Route.uniform(size, exact=False)
+        )
+
+    def run(self) -> tuple[Trace, Draws, Precision]:
+        route = self.first_route()
+        for attempt in range(MAX_ROUTES + 1):
+            chains = Chains(
+                self.cohort, self.design, route, generator(self.settings.seed, "population", self.design.name, attempt)
+            )
+            chains.warm_up()
+            trace = Trace(chains, self.settings.target_ess)
+            last = attempt == MAX_ROUTES or not self.may_draw or route.exact.all()
+            outcome = (None if last else self._after_pilot(trace)) or self._sample(trace, last)
+            self.evaluations += chains.evaluations
+            if not isinstance(outcome, Route):
+                return trace, *outcome
+            route = (
+                Route.uniform(len(self.cohort), exact=True)
+                if self.may_be_exact and attempt == MAX_ROUTES - 1
+                else outcome
+            )
+        raise AssertionError("the last route is never replaced")
+
+    def _check(self, chains: Chains) -> PoolChecks:
+        self.checks.append(check_pools(chains) if self.checked else PoolChecks.unknown(len(self.cohort)))
+        return self.checks[-1]
+
+    def _repair(self, route: Route, wanted: float, reason: str) -> Route | None:
+        # The exact sampler's cost for each unit: its sweeps, times a few moves for each parameter.
+        exact_cost = WIDTH * (250 + self.settings.target_ess) * (2 + 1.5 * len(self.design.parameters))
+        better = repair.repaired(
+            route, self.checks[-1], self.cohort, wanted, exact_cost if self.may_be_exact else np.inf
+        )
+        if better:
+            self.reasons.append(reason)
+        return better
+
+    def _after_pilot(self, trace: Trace) -> Route | None:
+        """Judge the pools before the long run. The more of a quantity the data leave open, the larger they must be."""
+        trace.extend(min(PILOT_SWEEPS, self.settings.max_sweeps))
+        draws = trace.draws()
+        values = diagnostics.rank_normalise(draws.values[~draws.selected])
+        sweeps_per_draw = values[0].size / max(diagnostics.ess(values).min(), 1.0)
+        if sweeps_per_draw > SLOW and self.may_be_exact:
+            self._check(trace.chains)
+            return self._too_slow()
+        wanted = max(self.least, 0.5 * min(sweeps_per_draw, SLOW) * self.settings.target_ess)
+        if repair.is_sound(self._check(trace.chains), wanted, slack=0.7 if self.reasons else 1.0):
+            return None
+        return self._repair(trace.chains.route, wanted, "too few stored draws fit the population")
+
+    def _too_slow(self) -> Route:
+        self.reasons.append("the chains mixed too slowly among the stored draws")
+        return Route.uniform(len(self.cohort), exact=True)
+
+    def _sample(self, trace: Trace, last: bool) -> Route | tuple[Draws, Precision]:
+        target, most, route = self.settings.target_ess, self.settings.max_sweeps, trace.chains.route
+        pooled = self.checked and not route.exact.all()
+        length = max(PILOT_SWEEPS, target // 2)
+        while True:
+            trace.extend(min(length, most) - trace.sweeps)
+            draws = trace.draws()
+            precision = measure(draws, pooled, target)
+            if (
+                precision.shortfall <= 1
+                or trace.sweeps >= most
+                or (trace.sweeps > 10 * target and precision.shortfall * trace.sweeps > 20 * most)
+            ):
+                break
+            if pooled and trace.sweeps > target:
+                within = within_chain_shortfall(draws, target)
+                if not last and self.may_be_exact and within * trace.sweeps * WIDTH > SLOW * max(target, 2500):
+                    return self._too_slow()
+                if within < 0.3:
+                    wanted = 2 * min(precision.shortfall, 4) * repair.typical(self._check(trace.chains).effective)
+                    if not last and (
+                        better := self._repair(route, wanted, "the pools' own error was above the target")
+                    ):
+                        return better
+                    if within < 0.1:  # more sweeps would not help
+                        break
+            length = int(trace.sweeps * np.clip(1.15 * precision.shortfall, 1.25, 3))
+        sound = repair.is_sound(self._check(trace.chains), self.least, slack=0.5)
+        if not (sound or last) and (
+            better := self._repair(route, self.least, "too few stored draws fit the final population")
+        ):
+            return better
+        if precision.shortfall > 1 and not last and self.may_be_exact:
+            return self._too_slow()
+        return draws, precision
+
+
+def fit_population(cohort: Cohort, design: Design, settings: FitSettings) -> PopulationFit:
+    """A pure function of its arguments. Raises FitError where the chains cannot start."""
+    started = time.process_time()
+    if settings.update == "point_estimates":
+        cohort, design = (
+            point_estimates(cohort),
+            Design(design.name, tuple(each for each in design.parameters if not each.shared)),
+        )
+    elif settings.update == "normal_approximation":
+        cohort = NormalApproximation(cohort.stage1, cohort.units, cohort.fits, cohort.stored)
+    search = _Search(cohort, design, settings)
+    trace, draws, precision = search.run()
+    route, model, checks = trace.chains.route, cohort.model, search.checks[-1]
+    precision.terms[draws.selected] = measure_effects(draws, search.checked and not route.exact.all())
+
+    problems = []
+    if precision.shortfall > 1:
+        problems.append(f"It missed its precision target after {trace.sweeps:,} sweeps: {precision.worst}.")
+    if not repair.is_sound(checks, search.least, slack=0.5):
+        weakest = ", ".join(
+            cohort.units[unit].label for unit in np.lexsort((checks.effective, ~checks.hidden_mass))[:3]
+        )
+        remedy = 'Use update = "auto", which repairs this.' if model.has_likelihood else "Import more draws."
+        problems.append(
+            f"Too few stored draws fit this population, so its answer may be biased. The weakest units are {weakest}. {remedy}"
+        )
+
+    z = trace.unit_draws()
+    sweeps_kept = int(np.clip(KEPT_VALUES / (z.shape[0] * z.shape[1]), 128, 1000)) // WIDTH
+    kept = np.unique(np.linspace(0, z.shape[2] // WIDTH - 1, sweeps_kept).astype(int))
+    return PopulationFit(
+        draws,
+        precision.terms,
+        precision.inclusion_error,
+        z[:, :, (kept[:, None] * WIDTH + np.arange(WIDTH)).ravel()],
+        [Quantities.of(model, unit, model.space.natural(own)) for unit, own in zip(cohort.units, z, strict=True)],
+        [(*label, means) for label, means in trace.effect_means().items()],
+        route.exact,
+        route.doublings,
+        search.checks[0],
+        checks,
+        search.reasons,
+        problems,
+        trace.sweeps,
+        search.evaluations + int(np.array([fit.drawn for fit in cohort.fits]) @ (2.0**route.doublings - 1)),
+        time.process_time() - started,
+    )

@@ -1,0 +1,83 @@
+"""The Monte Carlo error of a fit, and how far it is from its target."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from hierx.core import diagnostics
+from hierx.core.arrays import FloatArray
+from hierx.core.stage2.trace import Draws
+
+MAX_R_HAT = 1.01
+MAX_INCLUSION_ERROR = 0.01
+PRECISION = ("mcse_mean", "ess_bulk", "r_hat")
+
+
+@dataclass(frozen=True, eq=False)
+class Precision:
+    terms: FloatArray  # [term, PRECISION]
+    inclusion_error: FloatArray
+    shortfall: float  # by what factor the run must grow to meet every target
+    worst: str  # the quantity that falls furthest short
+
+
+def _effective(draws: FloatArray, pooled: bool) -> FloatArray:
+    """Each chain has its own blocks, so only the spread between chains can show the pools' error."""
+    usual = diagnostics.ess(draws)
+    return np.minimum(usual, diagnostics.ess_between_chains(draws)) if pooled else usual
+
+
+def _error(draws: FloatArray, pooled: bool) -> FloatArray:
+    sd = draws.std(axis=(1, 2))
+    with np.errstate(invalid="ignore", divide="ignore"):
+        return np.where(sd > 0, sd / np.sqrt(_effective(draws, pooled)), 0.0)
+
+
+def measure(draws: Draws, pooled: bool, target_ess: int) -> Precision:
+    terms = np.full((len(draws.terms), len(PRECISION)), np.nan)
+    values = draws.values[~draws.selected]
+    scores = diagnostics.rank_normalise(values)
+    r_hat = diagnostics.r_hat(values, scores)
+    effective = np.where(np.isfinite(r_hat), _effective(scores, pooled), 0.0)
+    terms[~draws.selected] = np.column_stack([_error(values, pooled), effective, r_hat])
+    inclusion_error = _error(draws.included.astype(float), pooled)
+    with np.errstate(divide="ignore"):
+        shortfalls = [
+            target_ess / effective,
+            (r_hat**2 - 1) / (MAX_R_HAT**2 - 1),
+            (inclusion_error / MAX_INCLUSION_ERROR) ** 2,
+        ]
+    kind = int(np.argmax([each.max(initial=0) for each in shortfalls]))
+    index = int(shortfalls[kind].argmax())
+    if kind == 2:
+        parameter, covariate = draws.covariates[index]
+        worst = f"the inclusion of {covariate} in {parameter} has a Monte Carlo error of {inclusion_error[index]:.3f}"
+    else:
+        parameter, term = draws.terms[np.flatnonzero(~draws.selected)[index]]
+        worst = f"{term} of {parameter} has {effective[index]:.0f} effective draws and R-hat {r_hat[index]:.3f}"
+    return Precision(terms, inclusion_error, float(shortfalls[kind][index]), worst)
+
+
+def measure_effects(draws: Draws, pooled: bool) -> FloatArray:
+    """[selected coefficient, PRECISION] for the mean given inclusion, which is a ratio of two averages."""
+    result = np.full((draws.selected.sum(), len(PRECISION)), np.nan)
+    for row, values in zip(result, draws.values[draws.selected], strict=True):
+        present = ~np.isnan(values)
+        if present.sum() > 1:
+            influence = np.nan_to_num(values - values[present].mean())[None] / present.mean()
+            error = _error(influence, pooled)[0]
+            row[:] = error, values[present].var() / error**2, diagnostics.split_r_hat(influence)[0]
+    return result
+
+
+def within_chain_shortfall(draws: Draws, target_ess: int) -> float:
+    """The shortfall if every chain had the same mean. Where this is small and the real one is not, pools are the cause."""
+    values = np.concatenate([diagnostics.rank_normalise(draws.values[~draws.selected]), draws.included])
+    centred = values - values.mean(axis=2, keepdims=True)
+    wanted = np.concatenate(
+        [
+            np.full((~draws.selected).sum(), max(target_ess, 1000)),
+            draws.included.var(axis=(1, 2)) / MAX_INCLUSION_ERROR**2,
+        ]
+    )
+    return float(np.max(wanted / np.maximum(diagnostics.ess(centred), 1.0)))

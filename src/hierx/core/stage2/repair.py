@@ -1,0 +1,61 @@
+"""The fixed rule that turns weak pools into a sound route. It counts likelihood evaluations, never seconds."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from hierx.core.arrays import BoolArray, FloatArray
+from hierx.core.stage2.chains import Route
+from hierx.core.stage2.cohort import Cohort
+from hierx.core.stage2.pool_checks import PoolChecks
+
+LEAST_EFFECTIVE = 100  # draws under the population, for any one unit
+BIAS_MARGIN = 60  # the bias common to all chains goes as √units / effective draws; this holds it near 0.02 SD
+MAX_DOUBLINGS = 7
+MAX_STORED = 8_000_000  # draws in one fit, over all units
+EXACT_SHARE = 0.25  # past this share of exact units all become exact, which also lets small SDs mix
+
+
+def least_typical(n_units: int) -> float:
+    """The harmonic mean of the units' effective draws below which the answer may be biased."""
+    return BIAS_MARGIN * float(np.sqrt(n_units))
+
+
+def typical(effective: FloatArray) -> float:
+    """The harmonic mean, in which an exact unit (NaN) counts as having endless draws."""
+    return float(effective.size / max(np.nansum(1 / effective), 1e-300))
+
+
+def weak_units(checks: PoolChecks, slack: float = 1.0) -> BoolArray:
+    """Units that are unsound on their own. `slack` allows for the noise in looking a second time."""
+    heavy_tail = (checks.pareto_k > 0.7) & (checks.effective < 4 * LEAST_EFFECTIVE * slack)
+    return (checks.effective < LEAST_EFFECTIVE * slack) | heavy_tail | checks.hidden_mass
+
+
+def is_sound(checks: PoolChecks, wanted: float, slack: float = 1.0) -> bool:
+    return not weak_units(checks, slack).any() and typical(checks.effective) >= wanted * slack
+
+
+def repaired(route: Route, checks: PoolChecks, cohort: Cohort, wanted: float, exact_cost: float) -> Route | None:
+    """The cheapest route on which the typical pool has the effective draws wanted, or None if there is none.
+
+    A unit's pool is doubled until that would cost more evaluations than `exact_cost`, which may be infinite.
+    """
+    base_cost, base_draws = np.array([(fit.drawn, fit.draws) for fit in cohort.fits]).T
+    effective, may_be_exact = np.nan_to_num(checks.effective, nan=np.inf), np.isfinite(exact_cost)
+    # With a handful of effective draws, the rest of the posterior lies beyond the pool, and doubling gains little.
+    hopeless = checks.hidden_mass | (effective < LEAST_EFFECTIVE / 4)
+    for floor in LEAST_EFFECTIVE * 1.5 ** np.arange(1, 30):
+        with np.errstate(divide="ignore"):
+            more = np.maximum(np.ceil(np.log2(floor / effective)), weak_units(checks))
+        doublings = route.doublings + more.astype(np.int64)
+        exact = route.exact | (
+            may_be_exact & (hopeless | (doublings > MAX_DOUBLINGS) | (base_cost * (2.0**doublings - 1) > exact_cost))
+        )
+        doublings = np.where(exact, 0, np.minimum(doublings, MAX_DOUBLINGS))
+        if exact.mean() > EXACT_SHARE or base_draws @ 2.0**doublings > MAX_STORED:
+            break
+        if typical(np.where(exact, np.nan, effective * 2.0 ** (doublings - route.doublings))) >= 1.1 * wanted:
+            changed = (exact != route.exact).any() or (doublings != route.doublings).any()
+            return replace(route, exact=exact, doublings=doublings) if changed else None
+    return Route.uniform(len(cohort), exact=True) if may_be_exact else None

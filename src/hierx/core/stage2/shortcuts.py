@@ -1,0 +1,32 @@
+"""The two usual shortcuts, for people who compare methods. Each is the same engine on a simplified cohort."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from hierx.core.arrays import FloatArray, IntArray
+from hierx.core.contracts.estimator import Block
+from hierx.core.stage1.pool import CHAINS, Pool
+from hierx.core.stage2.cohort import Cohort, LogFit
+
+
+def point_estimates(cohort: Cohort) -> Cohort:
+    """Each unit is known exactly, at its stage-1 medians."""
+    pools = [Pool.of([Block(medians[:, None], np.zeros(1), 1.0)] * CHAINS) for medians in cohort.medians()]
+    return replace(cohort, stored=lambda unit, doubling: pools[unit])
+
+
+@dataclass(frozen=True, eq=False)
+class NormalApproximation(Cohort):
+    """Each unit's likelihood is taken to be the normal distribution with its stage-1 mean and covariance."""
+
+    def log_fit(self, units: IntArray) -> LogFit:
+        pools = [self.pool(unit) for unit in units]
+        centres = np.array([pool.centre for pool in pools])[..., None]
+        covariances = np.array([np.atleast_2d(np.cov(pool.deviations, aweights=pool.weight)) for pool in pools])
+        whiteners = np.linalg.inv(np.linalg.cholesky(covariances))
+
+        def evaluate(z: FloatArray, counted: FloatArray) -> FloatArray:
+            return -0.5 * np.square(whiteners @ (z - centres)).sum(axis=1)
+
+        return evaluate

@@ -1,0 +1,72 @@
+"""Normal approximations to the units' likelihoods. They shape proposals only, so their errors cost time, not accuracy."""
+
+from collections.abc import Callable
+from itertools import combinations
+
+import numpy as np
+
+from hierx.core.arrays import FloatArray
+from hierx.core.stage2.exact import Sites
+from hierx.core.stage2.tree import ESTIMATE, SLOPES, VARIANCE
+
+STEP = 0.03  # of a posterior SD, for finite differences
+FLAT = 0.02  # the least curvature in any direction, in posterior precisions
+
+
+def learn_sites(
+    evaluate: Callable[[FloatArray], FloatArray], z: FloatArray, least_spread: FloatArray
+) -> tuple[Sites, FloatArray]:
+    """The likelihood's mean gradient and curvature over posterior draws z[unit, parameter, draw], and their spread."""
+    n_units, n_params, _ = z.shape
+    spread = np.maximum(z.std(axis=2), least_spread)
+
+    def shifted(*steps: tuple[int, int]) -> FloatArray:
+        moved = z.copy()
+        for parameter, sign in steps:
+            moved[:, parameter] += sign * STEP * spread[:, parameter, None]
+        return evaluate(moved)
+
+    with np.errstate(invalid="ignore", over="ignore"):
+        middle = evaluate(z)
+        up, down = (np.stack([shifted((i, sign)) - middle for i in range(n_params)], axis=1) for sign in (1, -1))
+        second = np.empty((n_units, n_params, n_params, z.shape[2]))
+        second[:, range(n_params), range(n_params)] = up + down
+        for i, j in combinations(range(n_params), 2):
+            second[:, i, j] = second[:, j, i] = shifted((i, 1), (j, 1)) - middle - up[:, i] - up[:, j]
+        usable = np.isfinite(second.sum(axis=(1, 2)))  # a step can cross a bound
+        weight = usable / np.maximum(usable.sum(axis=1, keepdims=True), 1)
+        slope = np.einsum("upd,ud->up", np.where(usable[:, None], up - down, 0), weight) / (2 * STEP)
+    curvature = -np.einsum("upqd,ud->upq", np.where(usable[:, None, None], second, 0), weight) / STEP**2
+    values, vectors = np.linalg.eigh(curvature)
+    curvature = (vectors * np.maximum(values, FLAT)[:, None]) @ vectors.transpose(0, 2, 1)
+    centre = np.where(usable.any(axis=1, keepdims=True), np.einsum("upd,ud->up", z, weight), z.mean(axis=2))
+    return Sites(centre, slope / spread, curvature / spread[:, :, None] / spread[:, None]), spread
+
+
+def stand_in(sites: Sites, spread: FloatArray, precision: FloatArray, own: int) -> FloatArray:
+    """Each unit's likelihood as a function of one parameter, with the others integrated out under the population.
+
+    precision[unit, parameter] is the population's: 0 for a nuisance parameter, infinite for one with no residual.
+    The result's columns are those that the tree reads: v, ŷ, ŷ's slope on each population mean, and how far each
+    parameter follows when this one moves.
+    """
+    n_units, n_params = spread.shape
+    others = np.delete(np.arange(n_params), own)
+    curvature, slope = sites.curvature * spread[:, :, None] * spread[:, None], sites.slope * spread
+    pinned = 1e8 * curvature.diagonal(axis1=1, axis2=2)
+    prior = np.minimum(precision * spread**2, pinned)[:, others]
+    joint = curvature[:, others][:, :, others] + prior[:, :, None] * np.eye(others.size)
+    follows = -np.linalg.solve(joint, curvature[:, others, own, None])[..., 0]
+    marginal = np.maximum(curvature[:, own, own] + (curvature[:, own, others] * follows).sum(axis=1), FLAT)
+    ratio = spread[:, own, None] / spread[:, others]
+    slopes = follows * prior / marginal[:, None] * ratio
+    estimate = (
+        sites.centre[:, own] + spread[:, own] * (slope[:, own] + (follows * slope[:, others]).sum(axis=1)) / marginal
+    )
+    result = np.zeros((n_units, SLOPES + 2 * n_params))
+    result[:, VARIANCE] = spread[:, own] ** 2 / marginal
+    result[:, ESTIMATE] = estimate - (slopes * sites.centre[:, others]).sum(axis=1)
+    result[:, SLOPES + others] = slopes
+    result[:, SLOPES + n_params + others] = np.where(np.isinf(precision[:, others]), 0, follows / ratio)
+    result[:, SLOPES + n_params + own] = 1
+    return result

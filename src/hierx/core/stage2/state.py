@@ -1,0 +1,54 @@
+"""The state of eight chains, laid out for the kernels. The last axis of every array is the chain."""
+
+from typing import NamedTuple
+
+from hierx.core.arrays import FloatArray, IntArray
+from hierx.core.compiler import kernel
+from hierx.core.lanes import Lanes, Stream, full, load, store
+
+POOLED, EXACT, MASKED = range(3)  # a unit's role: moved among its stored draws, moved by its likelihood, or left out
+# The planes of State.units. Given the population, a unit's z is normal around MEAN + OFFSET, with SD sd / ROOT_PRECISION.
+Z, MEAN, OFFSET, ROOT_PRECISION = range(4)
+
+
+class State(NamedTuple):
+    units: FloatArray  # [plane, unit, parameter, chain]
+    role: IntArray  # [unit]
+    inverse_sd: FloatArray  # [parameter, chain]: 1 / sd_residual, or 0 for a parameter with no residual
+    whitener: (
+        FloatArray  # [parameter, parameter, chain]: lower W with W′W the inverse correlation; empty if there is none
+    )
+    fit: FloatArray  # [unit, chain]: an exact unit's log likelihood, with the priors that it keeps
+    stream: Stream
+
+
+@kernel
+def standardise(units: FloatArray, inverse_sd: FloatArray, unit: int, z: FloatArray, out: FloatArray) -> None:
+    """out[parameter] = the residuals of z[unit], in SDs."""
+    for parameter in range(z.shape[1]):
+        residual = (
+            load(z, (unit, parameter)) - load(units, (MEAN, unit, parameter)) - load(units, (OFFSET, unit, parameter))
+        )
+        store(out, parameter, residual * load(units, (ROOT_PRECISION, unit, parameter)) * load(inverse_sd, parameter))
+
+
+@kernel
+def half_distance(whitener: FloatArray, residuals: FloatArray) -> Lanes:
+    """Half the squared Mahalanobis length of standardised residuals[parameter]."""
+    result = full(0.0)
+    for i in range(residuals.shape[0]):
+        value = load(residuals, i)
+        if whitener.size:
+            value *= load(whitener, (i, i))
+            for j in range(i):
+                value += load(whitener, (i, j)) * load(residuals, j)
+        result += value * value
+    return 0.5 * result
+
+
+@kernel
+def inverse_correlation(whitener: FloatArray, i: int, j: int) -> Lanes:
+    result = full(0.0)
+    for k in range(max(i, j), whitener.shape[0]):
+        result += load(whitener, (k, i)) * load(whitener, (k, j))
+    return result if whitener.size else full(i == j)

@@ -1,0 +1,119 @@
+"""Record the chains, thinning evenly as they grow."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from hierx.core.arrays import BoolArray, FloatArray
+from hierx.core.lanes import WIDTH
+from hierx.core.stage2.chains import Chains
+from hierx.core.stage2.state import MEAN, Z
+from hierx.core.stage2.tree import INTERCEPT
+
+Label = tuple[str, str]  # a parameter and a term
+
+
+class Thinned:
+    """Every stride-th sweep. When full, it drops every other entry and doubles the stride."""
+
+    def __init__(self, capacity: int, stride: int = 1) -> None:
+        self.capacity, self.stride = capacity + capacity % 2, stride
+        self.entries: list[FloatArray] = []
+
+    def add(self, entry: FloatArray) -> None:
+        self.entries.append(entry)
+        if len(self.entries) == self.capacity:
+            self.entries, self.stride = self.entries[1::2], 2 * self.stride
+
+
+@dataclass(frozen=True, eq=False)
+class Draws:
+    """Population draws, [quantity, chain, draw]."""
+
+    terms: list[Label]
+    values: FloatArray  # as in population.csv; NaN where a covariate is out of the model
+    selected: BoolArray  # which terms are coefficients under selection
+    covariates: list[Label]
+    included: BoolArray
+
+
+class Trace:
+    def __init__(self, chains: Chains, target_ess: int) -> None:
+        self.chains, self.sweeps = chains, 0
+        self._population = Thinned(max(2000, 2 * target_ess))
+        self._units = Thinned(
+            int(np.clip(2.5e7 / chains.state.units[Z].size, 64, 400)), stride=2 if target_ess >= 500 else 1
+        )
+        self._effect_sums: dict[Label, FloatArray] = {}
+        self._looks = 0
+
+    def extend(self, sweeps: int) -> None:
+        chains = self.chains
+        values = [hierarchy.values for hierarchy in chains.hierarchies]
+        for _ in range(sweeps):
+            chains.sweep()
+            self.sweeps += 1
+            if self.sweeps % self._population.stride == 0:
+                reported = [
+                    value[None]
+                    for conditional in chains.conditionals
+                    if conditional
+                    for value in conditional.report.values()
+                ]
+                self._population.add(np.concatenate(values + reported))
+            if self.sweeps % self._units.stride == 0:
+                self._units.add(chains.state.units[Z].copy())
+            if self.sweeps % (8 * self._units.stride) == 0:
+                self._add_effects()
+
+    def _add_effects(self) -> None:
+        units = self.chains.state.units
+        self._looks += WIDTH
+        for hierarchy in self.chains.hierarchies:
+            design, effects = hierarchy.design, hierarchy.effects()
+            if design.residual:
+                effects["residual"] = units[Z, :, design.index] - units[MEAN, :, design.index]
+            for level, values in effects.items():
+                label = design.name, f"sd_{level}"
+                self._effect_sums[label] = self._effect_sums.get(label, 0) + values.sum(axis=1)
+
+    def effect_means(self) -> dict[Label, FloatArray]:
+        """The posterior mean of each group's effect and each unit's residual, under the name of their SD."""
+        return {label: total / self._looks for label, total in self._effect_sums.items()}
+
+    def unit_draws(self) -> FloatArray:
+        """z[unit, parameter, draw], in which neighbouring draws come from different chains."""
+        return np.concatenate(self._units.entries, axis=2)
+
+    def draws(self) -> Draws:
+        recorded = np.ascontiguousarray(np.array(self._population.entries).transpose(1, 2, 0))
+        series: dict[Label, FloatArray] = {}
+        flags: dict[Label, FloatArray] = {}
+        selected = set()
+        for hierarchy in self.chains.hierarchies:
+            own, recorded = np.split(recorded, [len(hierarchy.values)])
+            design, regression = hierarchy.design, hierarchy.design.regression
+            if design.shared:
+                series[design.name, "shared"] = self.chains.cohort.model.parameters[design.index].natural(
+                    own[INTERCEPT]
+                )
+                continue
+            series[design.name, "intercept"] = own[INTERCEPT]
+            series |= {
+                (design.name, term): own[row] for term, row in zip(design.sd_terms, hierarchy.sd_rows(), strict=True)
+            }
+            coefficients = iter(
+                own[hierarchy.first_coefficient : hierarchy.first_flag] + regression.prior_mean[:, None, None]
+            )
+            for term in regression.always:
+                series |= {(design.name, label): next(coefficients) for label in term.labels}
+            for term, flag in zip(regression.selectable, own[hierarchy.first_flag :], strict=True):
+                flags[design.name, term.name] = flag
+                for label in term.labels:
+                    series[design.name, label] = np.where(flag, next(coefficients) / term.scale, np.nan)
+                    selected.add((design.name, label))
+        reported = [label for conditional in self.chains.conditionals if conditional for label in conditional.report]
+        series |= dict(zip(reported, recorded, strict=True))
+        values = np.array(list(series.values()))
+        included = np.array(list(flags.values()), dtype=bool).reshape(-1, *values.shape[1:])
+        return Draws(list(series), values, np.array([label in selected for label in series]), list(flags), included)

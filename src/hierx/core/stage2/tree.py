@@ -1,0 +1,298 @@
+"""Moves of one parameter's intercept, SDs and nested effects, with the effects integrated out.
+
+Units are the leaves of a tree, groups its inner nodes and the intercept its root. Each node is normal around its
+parent. Each leaf is seen through a normal stand-in ŷ ± √v for its likelihood. One pass up the tree then gives the
+marginal density of the SDs, and one pass down turns standard normal innovations into a draw of every node.
+
+With v = 0 the leaves stay where they are, and the move is a collapsed Gibbs step. With v > 0 the innovations are
+held while the population changes, which carries the units along; the true likelihood then accepts or rejects.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from hierx.core.arrays import FloatArray, IntArray
+from hierx.core.compiler import kernel
+from hierx.core.lanes import WIDTH, Lanes, exp, full, load, log, normal, sqrt, store, total, uniform, where
+from hierx.core.space import table_density
+from hierx.core.stage2.state import (
+    EXACT,
+    MEAN,
+    OFFSET,
+    ROOT_PRECISION,
+    State,
+    Z,
+    half_distance,
+    inverse_correlation,
+    standardise,
+)
+
+GIBBS, CARRY_SDS, CARRY_GROUPS, CARRY_COEFFICIENTS = range(4)  # the moves
+INTERCEPT, RESIDUAL_SD = 0, 1  # rows of Tree.values; the levels' SDs, coefficients and inclusion flags follow
+CURRENT, PROPOSED = 0, 1
+PARENT, CLUSTER = range(2)  # columns of Tree.links; a cluster is a child of the root with all below it
+CENTRE, PRIOR_MEAN, PRIOR_PRECISION, TYPICAL_VARIANCE = range(4)  # Tree.constants
+VARIANCE, ESTIMATE, SLOPES = range(3)  # columns of a stand-in: v, ŷ, then ŷ's slopes and the carrying direction
+# The slots of Tree.nodes. Values are measured from CENTRE, which keeps their squares small.
+EFFECT, VALUE, INNOVATION, PRECISION, INFORMATION, GAIN, BASE, TARGET, SHIFT, SPREAD, LOG_RATIO = range(11)
+SLOTS = 11
+
+
+class Tree(NamedTuple):
+    """Nodes run from the units, through the levels from the innermost out, to the root."""
+
+    parameter: int
+    residual: bool
+    links: IntArray  # [node, 2]
+    starts: IntArray  # the first node of each layer, then the root
+    sd_rows: IntArray  # each layer's row in `values`
+    constants: FloatArray
+    sd_limits: FloatArray  # the prior of log SD, as in PriorTable
+    sd_cells: FloatArray
+    values: FloatArray  # [CURRENT or PROPOSED, row, chain], shared by a parameter's trees
+    nodes: FloatArray  # [slot, node, chain]
+    steps: FloatArray  # [move, layer]: the SDs' random-walk steps; in the last column, the move's boldness
+    scratch: FloatArray  # [parameter, chain]
+
+
+@kernel
+def ascend(tree: Tree, stand_in: FloatArray) -> Lanes:
+    """Pass the leaves' information up to the root, at the proposed SDs. Returns the log marginal density."""
+    links, starts, values, nodes, constants = tree.links, tree.starts, tree.values, tree.nodes, tree.constants
+    root = starts[-1]
+    for node in range(starts[1], root + 1):
+        store(nodes, (PRECISION, node), 0.0)
+        store(nodes, (INFORMATION, node), 0.0)
+    deviance, product = full(0.0), full(1.0)
+    for layer in range(starts.size - 1):
+        sd = load(values, (PROPOSED, tree.sd_rows[layer]))
+        for node in range(starts[layer], starts[layer + 1]):
+            if layer == 0:
+                spread = stand_in[node, VARIANCE] + sd * sd * load(nodes, (SPREAD, node))
+                target = load(nodes, (TARGET, node)) - sd * load(nodes, (SHIFT, node))
+                gain = precision = 1.0 / spread
+                information = precision * target
+                deviance += information * target
+                product *= spread * (1.0 / (stand_in[node, VARIANCE] + constants[TYPICAL_VARIANCE]))
+            else:
+                precision, information = load(nodes, (PRECISION, node)), load(nodes, (INFORMATION, node))
+                spread = 1.0 + precision * sd * sd
+                shrink = 1.0 / spread
+                gain = sd * sd * shrink
+                deviance -= gain * information * information
+                precision, information = precision * shrink, information * shrink
+                product *= spread
+            store(nodes, (GAIN, node), gain)
+            parent = links[node, PARENT]
+            store(nodes, (PRECISION, parent), load(nodes, (PRECISION, parent)) + precision)
+            store(nodes, (INFORMATION, parent), load(nodes, (INFORMATION, parent)) + information)
+            if node % 8 == 7:  # one logarithm for several nodes
+                deviance, product = deviance + log(product), full(1.0)
+    precision = load(nodes, (PRECISION, root)) + constants[PRIOR_PRECISION]
+    information = load(nodes, (INFORMATION, root)) + constants[PRIOR_PRECISION] * constants[PRIOR_MEAN]
+    store(nodes, (INFORMATION, root), information)
+    store(nodes, (GAIN, root), 1.0 / precision)
+    return -0.5 * (deviance + log(product * precision) - information * information / precision)
+
+
+@kernel
+def _descend(tree: Tree, stand_in: FloatArray, to_innovations: bool) -> None:
+    """Turn innovations into values, from the root down, or values into innovations. It follows `ascend`."""
+    nodes, root, n_units = tree.nodes, tree.starts[-1], tree.starts[1]
+    residual_sd = load(tree.values, (PROPOSED, RESIDUAL_SD))
+    for node in range(root, -1, -1):
+        mean = load(nodes, (VALUE, tree.links[node, PARENT])) if node < root else full(0.0)
+        gain = load(nodes, (GAIN, node))
+        if node >= n_units:
+            mean += gain * (load(nodes, (INFORMATION, node)) - load(nodes, (PRECISION, node)) * mean)
+            sd = sqrt(gain)
+        else:
+            mean += residual_sd * load(nodes, (SHIFT, node))
+            pull = residual_sd * residual_sd * load(nodes, (SPREAD, node)) * gain
+            mean += pull * (load(nodes, (TARGET, node)) - mean)
+            sd = sqrt(pull * stand_in[node, VARIANCE]) if stand_in[node, VARIANCE] > 0 else full(0.0)
+        if to_innovations:
+            store(nodes, (INNOVATION, node), where(sd > 0.0, (load(nodes, (VALUE, node)) - mean) / sd, 0.0))
+        else:
+            store(nodes, (VALUE, node), mean + sd * load(nodes, (INNOVATION, node)))
+
+
+@kernel
+def begin(tree: Tree, state: State, stand_in: FloatArray, move: int) -> None:
+    """Load the current state into the tree, as the start of a move."""
+    units, nodes, own, n_params = state.units, tree.nodes, tree.parameter, state.units.shape[2]
+    n_units, root = tree.starts[1], tree.starts[-1]
+    for row in range(tree.values.shape[1]):
+        store(tree.values, (PROPOSED, row), load(tree.values, (CURRENT, row)))
+    intercept = load(tree.values, (CURRENT, INTERCEPT)) - tree.constants[CENTRE]
+    for node in range(n_units, root + 1):
+        store(nodes, (VALUE, node), intercept + load(nodes, (EFFECT, node)))
+    for unit in range(n_units):
+        base = (
+            load(units, (MEAN, unit, own))
+            + load(units, (OFFSET, unit, own))
+            - load(nodes, (VALUE, tree.links[unit, PARENT]))
+        )
+        target = load(units, (Z, unit, own))
+        store(nodes, (BASE, unit), base)
+        store(nodes, (VALUE, unit), target - base)
+        if stand_in[unit, VARIANCE] > 0:
+            target = full(stand_in[unit, ESTIMATE])
+            for other in range(n_params):
+                target += stand_in[unit, SLOPES + other] * (
+                    load(units, (MEAN, unit, other)) + load(units, (OFFSET, unit, other))
+                )
+        store(nodes, (TARGET, unit), target - base)
+        width, shift = 1.0 / load(units, (ROOT_PRECISION, unit, own)), full(0.0)
+        spread = width * width
+        if move == GIBBS and state.whitener.size:  # condition on the other parameters' residuals
+            standardise(units, state.inverse_sd, unit, units[Z], tree.scratch)
+            diagonal = inverse_correlation(state.whitener, own, own)
+            for other in range(n_params):
+                if other != own:
+                    shift -= inverse_correlation(state.whitener, own, other) * load(tree.scratch, other)
+            shift, spread = shift * width / diagonal, spread / diagonal
+        store(nodes, (SHIFT, unit), shift)
+        store(nodes, (SPREAD, unit), spread)
+    ascend(tree, stand_in)
+    if move != GIBBS:
+        _descend(tree, stand_in, np.bool_(True))
+
+
+@kernel
+def _sd_prior(tree: Tree, sd: Lanes) -> Lanes:
+    scratch = tree.scratch
+    store(scratch, 0, log(sd))
+    for chain in range(WIDTH):
+        scratch[0, chain] = table_density(tree.sd_limits, tree.sd_cells, np.int64(0), scratch[0, chain])
+    relative = sd * sd / tree.constants[TYPICAL_VARIANCE]
+    return where((relative > 1e-24) & (relative < 1e24), load(scratch, 0), -np.inf)  # or products would overflow
+
+
+@kernel
+def _walk_sds(tree: Tree, state: State, stand_in: FloatArray, move: int, adapt: float) -> None:
+    """Random-scan Metropolis on each log SD under the marginal density. It is reversible, so it can be a proposal."""
+    first, n_layers, stream = 1 - tree.residual, tree.sd_rows.size, state.stream
+    density = ascend(tree, stand_in)
+    for _ in range(3 * (n_layers - first)):
+        store(tree.scratch, 0, uniform(stream))
+        layer = first + int(tree.scratch[0, 0] * (n_layers - first))
+        place = (PROPOSED, tree.sd_rows[layer])
+        old = load(tree.values, place)
+        new = old * exp(normal(stream) * tree.steps[move, layer] * tree.steps[move, -1])
+        store(tree.values, place, new)
+        proposed = ascend(tree, stand_in)
+        accepted = proposed + _sd_prior(tree, new) - density - _sd_prior(tree, old) > log(uniform(stream))
+        store(tree.values, place, where(accepted, new, old))
+        density = where(accepted, proposed, density)
+        tree.steps[move, layer] *= np.exp(adapt * (total(where(accepted, 1.0, 0.0)) / WIDTH - 0.45))
+        tree.steps[move, layer] = min(tree.steps[move, layer], 5.0)
+
+
+@kernel
+def propose(tree: Tree, state: State, stand_in: FloatArray, move: int, adapt: float, z: FloatArray) -> None:
+    """Change the SDs or the innovations, and write where that takes the units into z. A Gibbs step ends here."""
+    nodes, units, n_units, root = tree.nodes, state.units, tree.starts[1], tree.starts[-1]
+    if move == GIBBS or move == CARRY_SDS:
+        _walk_sds(tree, state, stand_in, move, adapt)
+    if move != CARRY_GROUPS:
+        ascend(tree, stand_in)
+    boldness = tree.steps[move, -1]
+    for node in range(root + 1):
+        if node < n_units and stand_in[node, VARIANCE] == 0:
+            store(nodes, (INNOVATION, node), 0.0)
+        elif move == GIBBS:
+            store(nodes, (INNOVATION, node), normal(state.stream))
+        elif move == (CARRY_SDS if node == root else CARRY_GROUPS):
+            kept = np.sqrt(1 - boldness * boldness) * load(nodes, (INNOVATION, node))
+            store(nodes, (INNOVATION, node), kept + boldness * normal(state.stream))
+    _descend(tree, stand_in, np.bool_(False))
+    own, n_params = tree.parameter, z.shape[1]
+    for unit in range(n_units):
+        change = load(nodes, (BASE, unit)) + load(nodes, (VALUE, unit)) - load(units, (Z, unit, own))
+        if move != GIBBS or stand_in[unit, VARIANCE] > 0:
+            for other in range(n_params):
+                store(
+                    z, (unit, other), load(units, (Z, unit, other)) + stand_in[unit, SLOPES + n_params + other] * change
+                )
+    if move == GIBBS:
+        for node in range(root + 1):
+            store(nodes, (LOG_RATIO, node), 1.0)
+        _commit(tree, state, stand_in, move, z, state.fit)
+
+
+@kernel
+def settle(
+    tree: Tree, state: State, stand_in: FloatArray, move: int, adapt: float, z: FloatArray, fit: FloatArray
+) -> None:
+    """Accept or reject a carrying move, by the ratio of the true density to the stand-in's: by cluster, or as a whole."""
+    nodes, units, scratch, own, root = tree.nodes, state.units, tree.scratch, tree.parameter, tree.starts[-1]
+    new_inverse_sd = 1.0 / load(tree.values, (PROPOSED, RESIDUAL_SD)) if tree.residual else full(0.0)
+    for node in range(root + 1):
+        store(nodes, (LOG_RATIO, node), 0.0)
+    for unit in range(tree.starts[1]):
+        # The parameter's own population density is common to both, so it cancels.
+        standardise(units, state.inverse_sd, unit, units[Z], scratch)
+        ratio = half_distance(state.whitener, scratch) - 0.5 * load(scratch, own) * load(scratch, own)
+        standardise(units, state.inverse_sd, unit, z, scratch)
+        residual = load(nodes, (VALUE, unit)) - load(nodes, (VALUE, tree.links[unit, PARENT]))
+        residual *= new_inverse_sd * load(units, (ROOT_PRECISION, unit, own))
+        store(scratch, own, residual)
+        ratio -= half_distance(state.whitener, scratch) - 0.5 * residual * residual
+        if state.role[unit] == EXACT:
+            old, new = load(units, (Z, unit, own)), load(z, (unit, own))
+            estimate = load(nodes, (TARGET, unit)) + load(nodes, (BASE, unit))
+            ratio += load(fit, unit) - load(state.fit, unit)
+            ratio += (new - old) * (new + old - 2.0 * estimate) * (0.5 / stand_in[unit, VARIANCE])
+        judge = tree.links[unit, CLUSTER] if move == CARRY_GROUPS else root
+        store(nodes, (LOG_RATIO, judge), load(nodes, (LOG_RATIO, judge)) + ratio)
+    judges = range(tree.starts[-2], root) if move == CARRY_GROUPS else range(root, root + 1)
+    rate = 0.0
+    for judge in judges:
+        margin = load(nodes, (LOG_RATIO, judge)) - log(uniform(state.stream))
+        store(nodes, (LOG_RATIO, judge), margin)
+        rate += total(where(margin > 0.0, 1.0, 0.0)) / (WIDTH * len(judges))
+    for node in range(root):
+        store(
+            nodes,
+            (LOG_RATIO, node),
+            load(nodes, (LOG_RATIO, tree.links[node, CLUSTER] if move == CARRY_GROUPS else root)),
+        )
+    tree.steps[move, -1] = min(max(tree.steps[move, -1] * np.exp(adapt * (rate - 0.35)), 0.02), 1.0)
+    _commit(tree, state, stand_in, move, z, fit)
+
+
+@kernel
+def _commit(tree: Tree, state: State, stand_in: FloatArray, move: int, z: FloatArray, fit: FloatArray) -> None:
+    """Make the proposal current at every node whose LOG_RATIO is positive."""
+    nodes, units, values, own, root = tree.nodes, state.units, tree.values, tree.parameter, tree.starts[-1]
+    intercept = load(nodes, (VALUE, root))
+    store(values, (PROPOSED, INTERCEPT), intercept + tree.constants[CENTRE])
+    for row in range(values.shape[1]):
+        store(
+            values,
+            (CURRENT, row),
+            where(load(nodes, (LOG_RATIO, root)) > 0.0, load(values, (PROPOSED, row)), load(values, (CURRENT, row))),
+        )
+    if tree.residual:
+        store(state.inverse_sd, own, 1.0 / load(values, (CURRENT, RESIDUAL_SD)))
+    for node in range(root):
+        accepted = load(nodes, (LOG_RATIO, node)) > 0.0
+        if node >= tree.starts[1]:
+            store(
+                nodes,
+                (EFFECT, node),
+                where(accepted, load(nodes, (VALUE, node)) - intercept, load(nodes, (EFFECT, node))),
+            )
+            continue
+        mean = (
+            load(nodes, (BASE, node))
+            + load(nodes, (VALUE, tree.links[node, PARENT]))
+            - load(units, (OFFSET, node, own))
+        )
+        store(units, (MEAN, node, own), where(accepted, mean, load(units, (MEAN, node, own))))
+        if stand_in[node, VARIANCE] > 0:
+            store(state.fit, node, where(accepted, load(fit, node), load(state.fit, node)))
+            for other in range(z.shape[1]):
+                store(units, (Z, node, other), where(accepted, load(z, (node, other)), load(units, (Z, node, other))))
