@@ -12,6 +12,7 @@ from hierx.core.stage1.evidence import log_evidence
 from hierx.core.stage1.target import UnitTarget
 from hierx.plugins.estimators.smc import temper
 
+TUNING_POINTS = 512
 FIRST_LENGTH = 256
 MAX_STORED = 1024  # states of each chain; a longer run is thinned as it goes
 WARM_UP = 0.25  # the share of each chain that is discarded

@@ -8,7 +8,8 @@ from pydantic import Field
 from hierx.core.arrays import FloatArray
 from hierx.core.contracts.estimator import Block, Sampler, Tuning
 from hierx.core.stage1.target import UnitTarget
-from hierx.plugins.estimators.chains import run_block, starting_points
+from hierx.plugins.estimators.chains import TUNING_POINTS, run_block, starting_points
+from hierx.plugins.estimators.views import choose_views
 
 
 class Emcee(Sampler):
@@ -21,20 +22,21 @@ class Emcee(Sampler):
     """A unit whose ensemble has not mixed by then is reported as not fitted."""
 
     def tune(self, target: UnitTarget, rng: np.random.Generator) -> Tuning:
-        return {}
+        return {"views": choose_views(target, starting_points(target, TUNING_POINTS, rng)).astype(float)}
 
     def draw(self, target: UnitTarget, tuning: Tuning, effective: int, rng: np.random.Generator) -> Block:
         import emcee
 
-        n_parameters = len(target.parameters)
-        n_walkers = max(self.walkers, 4 * n_parameters)
-        # A whole difference between two walkers carries a third to another mode, or far along a ridge.
-        moves = [(emcee.moves.DEMove(), 0.5), (emcee.moves.DEMove(gamma0=1.0), 0.2), (emcee.moves.StretchMove(), 0.3)]
+        from hierx.plugins.estimators.ensemble_moves import moves_in
+
+        z = starting_points(target, max(self.walkers, 4 * len(target.parameters)), rng)
         sampler = emcee.EnsembleSampler(
-            n_walkers, n_parameters, lambda walkers: target.log_density(walkers.T), moves=moves, vectorize=True
+            *z.T.shape,
+            lambda walkers: target.log_density(walkers.T),
+            moves=moves_in(tuning["views"] > 0),
+            vectorize=True,
         )
-        random_state = np.random.RandomState(rng.integers(2**32, size=4)).get_state()
-        start = emcee.State(starting_points(target, n_walkers, rng).T, random_state=random_state)
+        start = emcee.State(z.T, random_state=np.random.RandomState(rng.integers(2**32, size=4)).get_state())
         states = sampler.sample(start, iterations=None, store=False, skip_initial_state_check=True)
 
         def advance(steps: int) -> FloatArray:

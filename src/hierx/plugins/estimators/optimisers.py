@@ -35,6 +35,7 @@ class _SeveralStarts(Optimiser):
         peak = surface.clip(space.natural(max(ends, key=unfolded.at)[:, None]))[:, 0]
         for _ in range(2):
             peak = surface.climb(peak, np.maximum(typical, np.abs(peak)))
+        peak = surface.settle(peak, typical)
         return peak, surface.widths(peak, np.maximum(typical, np.abs(peak)))
 
 

@@ -8,12 +8,12 @@ from pydantic import Field, model_validator
 from hierx.core.arrays import BoolArray, FloatArray
 from hierx.core.contracts.estimator import Block, Sampler, Tuning
 from hierx.core.stage1.target import UnitTarget
-from hierx.plugins.estimators.chains import WARM_UP, run_block, starting_points
+from hierx.plugins.estimators.chains import TUNING_POINTS, WARM_UP, run_block, starting_points
 from hierx.plugins.estimators.raftery_lewis import run_length
+from hierx.plugins.estimators.views import choose_views, into_view, out_of_view
 
 ACCEPTANCE = 0.25
-TUNING_CHAINS = 1024
-TUNING_STEPS = 40
+TUNING_STEPS = 60
 Fraction = Annotated[float, Field(gt=0, lt=1)]
 
 
@@ -42,14 +42,18 @@ class RandomWalk(Sampler):
         return self
 
     def tune(self, target: UnitTarget, rng: np.random.Generator) -> Tuning:
-        z = starting_points(target, TUNING_CHAINS, rng)
-        walk = _Walk(target, z, _boxes(z), rng)
-        for step in range(TUNING_STEPS):
-            walk.boxes *= np.exp(3 * (walk.step().mean() - ACCEPTANCE) / np.sqrt(1 + step))
-        return {"boxes": walk.boxes}
+        z = starting_points(target, TUNING_POINTS, rng)
+        for _ in range(2):  # the first round spreads the chains into any tail that their starting points missed
+            views = choose_views(target, z)
+            walk = _Walk(target, z, views, np.stack([_boxes(into_view(view[:, None], z)) for view in views]), rng)
+            for step in range(TUNING_STEPS):
+                boxes = walk.boxes[walk.steps % len(views)]
+                boxes *= np.exp(3 * (walk.step().mean() - ACCEPTANCE) / np.sqrt(1 + step / len(views)))
+            z = walk.z
+        return {"views": views.astype(float), "boxes": walk.boxes}
 
     def draw(self, target: UnitTarget, tuning: Tuning, effective: int, rng: np.random.Generator) -> Block:
-        walk = _Walk(target, starting_points(target, self.chains, rng), tuning["boxes"], rng)
+        walk = _Walk(target, starting_points(target, self.chains, rng), tuning["views"] > 0, tuning["boxes"], rng)
         return run_block(target, walk.advance, effective, self.max_steps, rng, self._shortfall)
 
     def _shortfall(self, z: FloatArray) -> float:
@@ -75,21 +79,27 @@ def _boxes(z: FloatArray) -> FloatArray:
 
 
 class _Walk:
-    """Chains z[parameter, chain]. A step is uniform in a box whose shape and size are chosen at random.
+    """Chains z[parameter, chain]. Each view takes a step in turn, uniform in one of its boxes at a random size.
 
-    The choice ignores where the chain is, so the proposal is symmetric.
+    The choice ignores where the chain is, so the proposal is symmetric in that view.
     """
 
-    def __init__(self, target: UnitTarget, z: FloatArray, boxes: FloatArray, rng: np.random.Generator) -> None:
-        self.target, self.z, self.boxes, self.rng = target, z, boxes, rng
+    def __init__(
+        self, target: UnitTarget, z: FloatArray, views: BoolArray, boxes: FloatArray, rng: np.random.Generator
+    ) -> None:
+        self.target, self.z, self.views, self.boxes, self.rng = target, z, views, boxes, rng
         self.log_density = target.log_density(z)
+        self.steps = 0
 
     def step(self) -> BoolArray:
-        uniform = self.rng.random((len(self.z) + 3, self.z.shape[1]))
-        boxes = self.boxes[(uniform[0] * len(self.boxes)).astype(int)]
-        proposed = self.z + np.einsum("cpe,ec->pc", boxes, uniform[3:] - 0.5) * 4 ** (1 + uniform[1])
+        turn = self.steps % len(self.views)
+        self.steps += 1
+        view, uniform = self.views[turn, :, None], self.rng.random((len(self.z) + 3, self.z.shape[1]))
+        boxes = self.boxes[turn, (uniform[0] * self.boxes.shape[1]).astype(int)]
+        move = np.einsum("cpe,ec->pc", boxes, uniform[3:] - 0.5) * 4 ** (1 + uniform[1])
+        proposed, log_jacobian = out_of_view(view, into_view(view, self.z) + move, self.z)
         log_density = self.target.log_density(proposed)
-        accepted = log_density - self.log_density > np.log1p(-uniform[2])
+        accepted = log_density - self.log_density + log_jacobian > np.log1p(-uniform[2])
         self.z = np.where(accepted, proposed, self.z)
         self.log_density = np.where(accepted, log_density, self.log_density)
         return accepted

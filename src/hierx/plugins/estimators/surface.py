@@ -68,6 +68,11 @@ class Surface:
         peak = place(minimize(descent, 0 * start, jac=True, method="L-BFGS-B", bounds=bounds, options=options).x)
         return peak if self.at(peak) >= floor else start
 
+    def settle(self, peak: FloatArray, typical: FloatArray) -> FloatArray:
+        """The peak, put exactly on any lower bound that it has all but reached."""
+        settled = np.where(peak - self.low < 1e-8 * typical, self.low, peak)
+        return settled if self.at(settled) > self.at(peak) - 1e-8 else peak
+
     def curvature(self, point: FloatArray, widths: FloatArray) -> FloatArray:
         """Minus the Hessian. On a bound it is taken just inside."""
         step = CURVATURE_STEP * widths

@@ -5,7 +5,13 @@ from hierx.core.compiler import kernel
 from hierx.core.lanes import Lanes, exp, load, store, where
 
 N_WEIGHTS = 5
-CEILING = 1e30  # stands for glucose that has grown without limit, as it can while insulin is below basal
+CEILING = 1e30
+
+
+@kernel
+def capped(glucose: Lanes) -> Lanes:
+    """While insulin is below basal, an absurd si makes glucose explode. The solvers then overflow or change sign."""
+    return where((glucose > 0.0) & (glucose < CEILING), glucose, CEILING)
 
 
 @kernel

@@ -25,7 +25,7 @@ def refuse_impossible_samples(unit: Unit) -> None:
     times, values = unit.inputs["insulin"]
     for index in np.flatnonzero(values < 0):
         raise InputError(
-            f"{subject(unit)}: insulin is {values[index]:g} at minute {times[index]:g}, but cannot be negative. {remedy}"
+            f"{subject(unit)}: insulin is {values[index]:g} at minute {times[index]:g}, which is negative. {remedy}"
         )
 
 
@@ -48,7 +48,7 @@ def check_insulin_unit(unit: Unit, basal: float, declared: str) -> None:
         apparent, wrong = "pmol/l", basal > 100 or peak > 2000
     if wrong:
         raise InputError(
-            f"{subject(unit)}: insulin is {basal:.4g} at basal and {peak:.4g} at its peak, which looks like {apparent}, "
+            f"{subject(unit)}: insulin is {basal:.4g} at basal and peaks at {peak:.4g}, which looks like {apparent}, "
             f'not {declared}. Set `insulin_unit = "{apparent}"` under [model], or convert the values. {OVERRIDE}'
         )
 

@@ -10,8 +10,8 @@ result stays right when the rates are far too fast for the nodes to resolve. κ 
 
 from hierx.core.arrays import FloatArray
 from hierx.core.compiler import kernel
-from hierx.core.lanes import WIDTH, exp, full, load, maximum, store, where
-from hierx.plugins.glucose.action import CEILING, action, action_area, store_weights
+from hierx.core.lanes import WIDTH, exp, full, load, maximum, store
+from hierx.plugins.glucose.action import action, action_area, capped, store_weights
 from hierx.plugins.glucose.schedule import Schedule
 
 NODES = (0.5 - 0.05**0.5, 0.5 + 0.05**0.5, 1.0)
@@ -43,6 +43,6 @@ def solve(schedule: Schedule, theta: FloatArray, weights: FloatArray, path: Floa
                 remainder = (margin - x) * decay + 5.0 * inner + (kappa - (sg + x_end))
                 glucose = decay * glucose + supply / kappa * (1.0 - decay + h / 12 * remainder)
                 x = x_end
-                store(path, step - first_step + 2, where(glucose < CEILING, glucose, CEILING))
+                store(path, step - first_step + 2, capped(glucose))
             for observation in range(starts[unit, 2], starts[unit + 1, 2]):
                 store(out, (observation, row), load(path, reads[observation]))

@@ -15,7 +15,7 @@ import numpy as np
 from hierx.core.arrays import FloatArray
 from hierx.core.compiler import kernel
 from hierx.core.lanes import WIDTH, Lanes, full, load, store, where
-from hierx.plugins.glucose.action import CEILING, action, store_weights
+from hierx.plugins.glucose.action import action, capped, store_weights
 from hierx.plugins.glucose.schedule import Schedule
 
 Triple: TypeAlias = tuple[Lanes, Lanes, Lanes]
@@ -104,6 +104,6 @@ def solve(schedule: Schedule, theta: FloatArray, weights: FloatArray, path: Floa
                 back += k12 * k21 * _dot(_row(weights, slot + 2, RESOLVENT), stages)
                 # The determinant changes sign when glucose grows faster than a step can follow.
                 glucose = where(inverse > 0.0, stages[2], np.nan)
-                store(path, step - first_step + 2, where((glucose > 0.0) & (glucose < CEILING), glucose, CEILING))
+                store(path, step - first_step + 2, capped(glucose))
             for observation in range(starts[unit, 2], starts[unit + 1, 2]):
                 store(out, (observation, row), load(path, reads[observation]))
