@@ -205,6 +205,14 @@ def test_overlapping_occasions_need_the_clock_stated(table):
     assert (first.doses_before.tolist(), second.doses_before.tolist()) == ([1, 2], [2])
 
 
+def test_a_clock_can_run_across_meals_and_restart_at_each_visit(table):
+    rows = "".join(
+        f"1,{v},dinner,0,{v},.\n1,{v},dinner,5,.,1\n1,{v},breakfast,12,{v}0,.\n1,{v},breakfast,13,.,1\n" for v in "12"
+    )
+    units = read(events=table("ID,VISIT,MEAL,TIME,AMT,DV\n" + rows), unit=["ID", "VISIT", "MEAL"]).units
+    assert [[dose.amount for dose in unit.doses] for unit in units] == [[1, 10], [1], [2, 20], [2]]
+
+
 def test_people_within_a_site_never_share_doses(table):
     events = table("SITE,ID,TIME,AMT,DV\n1,1,0,10,.\n1,1,1,.,1\n1,2,5,20,.\n1,2,6,.,1")
     assert read(events=events, unit=["SITE", "ID"]).units[1].doses == (Dose(5, 20),)

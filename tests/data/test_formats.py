@@ -82,6 +82,7 @@ def test_workbooks_and_typed_pandas_tables(file, tmp_path):
         (CLEAN.replace("WT", "DV"), "'DV' and 'DV' could each be"),
         (CLEAN.replace("DV", "CONC"), "no column 'dv'.*CONC"),
         (CLEAN.replace("1.234", '"1.234'), "quote that is not closed"),
+        (CLEAN.replace("1,2,.,-0.25,70.5", "1 2 . -0.25 70.5"), "row 4: .*a whole row in one cell"),
         ("ID,TIME,AMT,DV\n", "no rows of data"),
         ("", "empty"),
     ],

@@ -78,7 +78,7 @@ def _build(settings: Mapping[str, Any], folder: Path, source: Path | None, text:
         raise InputError(f"{name}: plugins: {error}") from error
     settings = {**settings, "plugins": paths}
     try:
-        study = Study.model_validate(settings, context={"folder": folder, "registry": registry})
+        study = Study.model_validate(settings, context={"folder": folder, "registry": registry, "source": name})
     except ValidationError as error:
         raise InputError(explain(error, settings, registry, name, text)) from None
     study._source = source

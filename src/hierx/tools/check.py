@@ -5,16 +5,16 @@ from collections.abc import Iterator
 import numpy as np
 
 from hierx.core.data.dataset import Dataset
-from hierx.core.data.read import read_dataset
 from hierx.core.data.table import counted, listed
 from hierx.core.model import Model
+from hierx.core.plan import plan_study
 from hierx.core.study import STAGE1, Study
 
 
 def check(study: Study) -> str:
     """What a run would read, as text. Raises the InputError that a run would raise before sampling."""
+    datasets = plan_study(study).datasets
     models = {name: Model(plugin) for name, (plugin, _) in study.analyses().items()}
-    datasets = {name: read_dataset(study.data, model, study.used_columns()) for name, model in models.items()}
     main = list(_describe(models[STAGE1], datasets[STAGE1]))
     lines = [f"{study.source} is valid.", "", *main]
     for name in study.methods:

@@ -12,6 +12,7 @@ from hierx.core.data.table import Table
 from hierx.core.exceptions import InputError
 
 _SUMMARY = re.compile(r"((grand )?totals?|sum|mean|average|median|std\.? ?dev\.?):?", re.IGNORECASE)
+_WHOLE_ROW = re.compile(r"[^\s;,|]+([\s;,|]+(-?[\d.]+|NA)){2}([\s;,|].*)?")
 _BESIDE_SUMMARY = re.compile(r"sd|sem?|cv ?%?|n|min|max|count", re.IGNORECASE)  # alone, these could be initials
 
 
@@ -26,8 +27,10 @@ def without_clutter(table: Table, setting: str) -> Table:
     repeated = np.all([cells == name.strip() for name, cells in table.cells.items()], axis=0)
     table = table.skip(repeated, "the header again")
     table = table.skip(_comments(table, first, setting == "events"), "comments")
-    if len(table.cells) > 2:
-        table = table.skip((_filled(table) == 1) & table.test(first, re.compile(r"^\W+$|\s").search), "comments")
+    if len(table.cells) > 2 and (alone := _filled(table) == 1).any():
+        problem = "a whole row in one cell. Separate the columns in the same way as in the header."
+        table.refuse(alone & table.test(first, _WHOLE_ROW.fullmatch), problem, first)
+        table = table.skip(alone & table.test(first, re.compile(r"^\W+$|\s").search), "comments")
     table = table.skip(_summaries(table, first), "totals or averages under the data")
     if _starts_with_units(table):
         table = table.skip(np.arange(len(table)) == 0, "units under the header")

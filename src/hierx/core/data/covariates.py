@@ -49,7 +49,7 @@ class Covariates:
                     self._locate(name, f"data.{setting}")
         for name, derivation in self.settings.derived.items():
             if any(name in source.table.cells for source in sources):
-                raise InputError(f"data.derived.{name}: the table has a column of this name. Choose another name.")
+                raise self.settings.fault(f"derived.{name}", "the table has a column of this name. Choose another.")
             earlier = list(self.settings.derived)[: list(self.settings.derived).index(name)]
             for operand in _operands(derivation):
                 if operand not in earlier:
@@ -167,9 +167,10 @@ class Covariates:
         user = f"data.derived.{name}"
         values = _compute(derivation, {each: self.require(each, user, True) for each in _operands(derivation)})
         if (undefined := self.kept & values.isna().to_numpy()).any():
-            raise InputError(
-                f"{user}: this {derivation.kind} of {listed(_operands(derivation))} is not a finite number for "
-                f"{self._named(undefined)}. Correct their values, or name the units in data.exclude."
+            raise self.settings.fault(
+                f"derived.{name}",
+                f"this {derivation.kind} of {listed(_operands(derivation))} is not a finite number for "
+                f"{self._named(undefined)}. Correct their values, or name the units in data.exclude.",
             )
         return values
 
@@ -185,7 +186,8 @@ class Covariates:
             levels = sorted(column.dropna().unique(), key=natural_key)
         if reference is not None:
             if reference not in levels:
-                raise InputError(f"data.reference: no unit has {name} = {reference!r}. {choices(reference, levels)}")
+                remedy = choices(reference, levels[:60])
+                raise self.settings.fault("reference", f"no unit has {name} = {reference!r}. {remedy}")
             levels.sort(key=lambda level: level != reference)
         return pd.Series(pd.Categorical(column.astype(object), levels))
 

@@ -98,7 +98,7 @@ def _compartments(table: Table, needs: Needs, given: BoolArray) -> TextArray:
     column, chosen = table.role("cmt"), table.settings.compartments
     known = [OWN_INPUT, *needs.compartments]
     for name in chosen.keys() - set(known):
-        raise InputError(f"data.compartments: the model has no compartment {name!r}. {choices(name, known)}")
+        raise table.settings.fault("compartments", f"the model has no compartment {name!r}. {choices(name, known)}")
     if column is None:
         if chosen:
             raise InputError(f'{table.name}: data.compartments needs a CMT column. Set columns = {{ cmt = "NAME" }}.')
@@ -107,7 +107,7 @@ def _compartments(table: Table, needs: Needs, given: BoolArray) -> TextArray:
     present = sorted(set(labels[given]), key=natural_key)
     names = {plain_label(label): name for name, label in chosen.items()}
     if len(names) < len(chosen):
-        raise InputError("data.compartments: one label is given twice. Each compartment needs its own.")
+        raise table.settings.fault("compartments", "one label is given twice. Each compartment needs its own.")
     names = {label: label for label in present if label in known} | names
     if len(present) < 2 and not chosen and not names:
         return result

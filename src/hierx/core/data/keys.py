@@ -88,12 +88,13 @@ def excluded(units: Groups, settings: DataSettings) -> BoolArray:
             named = labels == entry
         else:
             for column in entry.keys() - parts.keys():
-                raise InputError(f"data.exclude: {column!r} is not a unit column. {choices(column, parts)}")
+                raise settings.fault("exclude", f"{column!r} is not a unit column. {choices(column, parts)}")
             named = np.all([parts[column] == value for column, value in entry.items()], axis=0)
         if not named.any():
-            raise InputError(
-                f"data.exclude: there is no unit {entry!r}. A unit's name is its {'/'.join(units.columns)}, "
-                f"spelt as in the table, such as {labels[0]!r}."
+            raise settings.fault(
+                "exclude",
+                f"there is no unit {entry!r}. A unit's name is its {'/'.join(units.columns)}, "
+                f"spelt as in the table, such as {labels[0]!r}.",
             )
         result |= named
     return result

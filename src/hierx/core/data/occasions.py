@@ -1,7 +1,7 @@
 """Whether a person's occasions share one running clock, so that earlier doses still count."""
 
-from collections.abc import Sequence
-from itertools import pairwise
+from collections.abc import Iterator, Sequence
+from itertools import groupby, pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -46,27 +46,22 @@ def link_occasions(table: Table, histories: Groups, spans: Sequence[Span]) -> tu
     for person, span in zip(histories.project(columns), spans, strict=True):
         if not np.isnan(span.start):
             people.setdefault(person, []).append(span)
-    running = restarting = 0
-    for own in people.values():
-        by_time = sorted(own)
-        if settings.clock == "running" or all(_follows(*pair) for pair in pairwise(by_time)):
-            places[[span.history for span in by_time]] = [span.history for span in own]
-            own = by_time
-        for earlier, later in pairwise(own):
-            if (
-                settings.clock == "auto"
-                and earlier.under_way < later.start < earlier.end
-                and not later.opens_with_reset
-            ):
+    occasions = histories.project([column for column in histories.columns if column not in columns])
+    running = 0
+    for series in (each for own in people.values() for each in _series(own, occasions, 0, settings.clock)):
+        places[[span.history for span in series]] = sorted(span.history for span in series)
+        for earlier, later in pairwise(series):
+            in_the_middle = earlier.under_way < later.start < earlier.end and not later.opens_with_reset
+            if settings.clock == "auto" and in_the_middle:
                 first, second = (label(histories.keys[span.history]) for span in (earlier, later))
                 raise InputError(
                     f"{table.name}: {second!r} starts at time {later.start:g}, in the middle of {first!r}, so it is "
                     'unclear whether they share a clock. Under [data], set clock = "running" or clock = "restarts".'
                 )
-            linked = settings.clock == "running" or (settings.clock == "auto" and _follows(earlier, later))
-            if linked:
+            if settings.clock == "running" or (settings.clock == "auto" and _follows(earlier, later)):
                 clocks[later.history] = clocks[earlier.history]
-            running, restarting = running + linked, restarting + (not linked)
+                running += 1
+    restarting = sum(len(own) - 1 for own in people.values()) - running
     if running:
         note = f"The clock runs on into {counted(running, 'later occasion')}, so earlier doses still count there."
         table.remarks.notes.append(note)
@@ -74,6 +69,19 @@ def link_occasions(table: Table, histories: Groups, spans: Sequence[Span]) -> tu
         note = f"The clock restarts on {counted(restarting, 'later occasion')}, so earlier doses do not count there."
         table.remarks.notes.append(note)
     return clocks, places
+
+
+def _series(own: list[Span], occasions: Sequence[Key], depth: int, clock: str) -> Iterator[list[Span]]:
+    """One person's occasions, in ordered runs that may share a clock: meals within a visit, say, but not visits."""
+    by_time = sorted(own)
+    if clock == "running" or all(_follows(*pair) for pair in pairwise(by_time)):
+        yield by_time
+    elif depth + 1 < len(occasions[0]):
+        for _, part in groupby(own, lambda span: occasions[span.history][depth]):
+            yield from _series(list(part), occasions, depth + 1, clock)
+    else:
+        # Numbered occasions are in their natural order already. Names say nothing about order.
+        yield own if all(occasions[span.history][depth][-1].isdigit() for span in own) else by_time
 
 
 def _follows(earlier: Span, later: Span) -> bool:

@@ -134,7 +134,9 @@ def _without_excluded_people(table: Table, units: Groups, left_out: set[Key]) ->
     people = units.project(person_columns(table.settings))
     remaining = {person for person, key in zip(people, units.keys, strict=True) if key not in left_out}
     if not remaining:
-        raise InputError("data.exclude names every unit, so there is nothing to fit. Remove one from the list.")
+        raise table.settings.fault(
+            "exclude", "it names every unit, so there is nothing to fit. Remove one from the list."
+        )
     return table.take(np.array([person in remaining for person in people])[units.of_row])
 
 

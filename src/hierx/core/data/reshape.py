@@ -22,13 +22,15 @@ def apply_ignore_rules(tables: dict[str, Table]) -> dict[str, Table]:
         name = next((name for name, table in tables.items() if all(table.find(column) for column in rule)), None)
         if name is None:
             lacking = next(column for column in rule if not main.find(column))
-            raise InputError(f"data.ignore[{number}]: {main.name} has no column {lacking!r}. {main.suggest(lacking)}")
+            raise main.settings.fault(
+                f"ignore[{number}]", f"{main.name} has no column {lacking!r}. {main.suggest(lacking)}"
+            )
         table = tables[name]
         matched = np.all([_matches(table, column, condition) for column, condition in rule.items()], axis=0)
         if not matched.any():
             table.remarks.warnings.append(f"Rule {number} of data.ignore matches no row of {table.name}.")
         if matched.all():
-            raise InputError(f"data.ignore[{number}]: no row of {table.name} is left. Narrow the rule.")
+            raise main.settings.fault(f"ignore[{number}]", f"no row of {table.name} is left. Narrow the rule.")
         tables[name] = table.skip(matched, f"rule {number} of data.ignore ({listed(rule)})")
     return tables
 

@@ -114,7 +114,7 @@ def _endpoints(table: Table, needs: Needs, taken: BoolArray) -> IntArray:
             remedy = choices(chosen[name], present[column][:60])
             raise InputError(f"{table.name}: no sample has the {column} {chosen[name]!r} of data.endpoints. {remedy}")
         if (result[own] >= 0).any():
-            raise InputError(f"data.endpoints: the label {chosen[name]!r} is given twice. Each endpoint needs its own.")
+            raise table.settings.fault("endpoints", f"{chosen[name]!r} is given twice. Each endpoint needs its own.")
         result[own] = index
         for other, labels in labelled.items():
             if len(mixed := sorted(set(labels[own & taken]) - {"."})) > 1:
@@ -136,9 +136,9 @@ def _values(
     if not side.any():
         return values, np.full(len(table), np.nan), np.full(len(table), np.nan)
     stated = table.settings.lloq
-    if isinstance(stated, dict) and len(needs.endpoints) > 1:
+    if isinstance(stated, dict):
         for name in stated.keys() - set(needs.endpoints):
-            raise InputError(f"data.lloq: {name!r} is not an endpoint. {choices(name, needs.endpoints)}")
+            raise table.settings.fault("lloq", f"{name!r} is not an endpoint. {choices(name, needs.endpoints)}")
     by_endpoint = [stated.get(name) if isinstance(stated, dict) else stated for name in needs.endpoints]
     limits = table.numbers(table.role("lloq"), below)
     limits = np.where(np.isnan(limits), np.array(by_endpoint, dtype=float)[endpoints], limits)

@@ -12,6 +12,7 @@ from pydantic import (
     FiniteFloat,
     PlainSerializer,
     PlainValidator,
+    PrivateAttr,
     ValidationInfo,
     WithJsonSchema,
     field_validator,
@@ -19,6 +20,7 @@ from pydantic import (
 )
 
 from hierx.core.contracts.plugin import Settings
+from hierx.core.exceptions import InputError
 
 TABLES = ("observations", "doses", "covariates", "events")
 
@@ -158,6 +160,15 @@ class DataSettings(Settings):
     """What a comment row starts with. Default: `#`, `@`, and `C` where that cannot be an ID."""
     sheet: str | dict[str, str] | None = None
     """The workbook's sheet: one name, or one for each of `observations`, `doses`, `covariates` and `events`."""
+
+    _study_file: str | None = PrivateAttr(default=None)
+
+    def model_post_init(self, context: Any, /) -> None:
+        self._study_file = (context or {}).get("source")
+
+    def fault(self, key: str, problem: str) -> InputError:
+        """The error for a setting that does not suit the data."""
+        return InputError(f"{self._study_file or 'the study'}: data.{key}: {problem}")
 
     @field_validator("encoding")
     @classmethod

@@ -1,0 +1,148 @@
+"""Guess a study's [data] settings, and its model, from a table's header and cells."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from hierx.core.contracts.unit_model import Needs
+from hierx.core.data.files import read_table
+from hierx.core.data.numbers import natural_key
+from hierx.core.data.reshape import time_in_name
+from hierx.core.data.roles import ALIASES, PERSON_NAMES, ROLES
+from hierx.core.data.settings import DataSettings
+from hierx.core.data.table import Remarks, Table, listed
+from hierx.core.exceptions import InputError
+
+# Too loose for the reader to assume, but a fair guess in a file that its user will read over.
+LIKELY_NAMES = {
+    "time": ("t", "tafd", "hours", "hour", "hr", "minutes", "minute", "min", "day", "days"),
+    "dv": ("y", "conc", "concentration", "cp", "cobs", "obs", "observation", "value"),
+    "amt": ("dose",),
+    "glucose": ("g", "glu", "gluc", "glc"),
+    "insulin": ("i", "ins"),
+    "estimate": ("effect", "yi", "y"),
+    "se": ("sei", "std_error", "stderr", "standard_error"),
+}
+UNIT_NAMES = (*PERSON_NAMES, "participant", "pid", "trial", "study", "test", "name")
+
+
+@dataclass(frozen=True)
+class Guess:
+    settings: dict[str, Any]  # the [data] table, without the file
+    layout: str  # `events` or `observations`
+    endpoints: list[str]  # the labels that the samples have
+
+
+def open_table(path: Path) -> Table:
+    expected = [*ROLES, *UNIT_NAMES, *LIKELY_NAMES, *(name for names in LIKELY_NAMES.values() for name in names)]
+    return read_table("events", DataSettings(unit=[], events=path), expected, Remarks())
+
+
+def likely_column(table: Table, role: str) -> str | None:
+    return table.role(role) or _first_of(table, LIKELY_NAMES.get(role, ()))
+
+
+def wide_prefix(table: Table, role: str) -> str | None:
+    """The text before the time, if the role has a column for each of several times."""
+    for prefix in (role, *LIKELY_NAMES.get(role, ())):
+        if len(found := [column for column in table.cells if time_in_name(column, prefix) is not None]) > 2:
+            return found[0][: len(prefix)]
+    return None
+
+
+def guess_kind(table: Table) -> str:
+    def has(*roles: str) -> bool:
+        return all(likely_column(table, role) or wide_prefix(table, role) for role in roles)
+
+    clues = {
+        "minimal_model": ("glucose", "insulin"),
+        "two_arm_binomial": ("control_events", "treated_events"),
+        "one_compartment": ("amt",),
+        "normal_estimate": ("estimate", "se"),
+    }
+    if kind := next((kind for kind, roles in clues.items() if has(*roles)), None):
+        return kind
+    raise InputError(
+        f"{table.name}: no model can be guessed from the columns {listed(table.cells, 30)}. A drug needs its doses "
+        "in a column AMT, and a glucose test needs glucose and insulin. Add those, or choose a model with --model."
+    )
+
+
+def guess_settings(table: Table, needs: Needs, endpoint: str | None) -> Guess:
+    measured = [*([needs.response] if needs.response else []), *needs.inputs]
+    wide = {role: prefix for role in measured if not table.role(role) and (prefix := wide_prefix(table, role))}
+    roles = [*measured, *needs.columns, *needs.constants]
+    roles += ["time"] * (needs.time and not wide) + ["amt"] * needs.doses
+    found = {role: column for role in roles if role not in wide and (column := likely_column(table, role))}
+    is_dose = table.parse(found["amt"]) > 0 if "amt" in found else np.zeros(len(table), dtype=bool)
+    if is_dose.all():
+        raise InputError(
+            f"{table.name}: {found['amt']} is above zero on every row, so the doses' times are unknown. "
+            "Give each dose a row of its own in a column AMT, with that column empty on the samples' rows."
+        )
+    settings: dict[str, Any] = {"unit": _unit_columns(table, found, needs)}
+    if columns := {role: column for role, column in found.items() if not table.role(role)}:
+        settings["columns"] = columns
+    if wide:
+        settings["wide"] = wide
+    labels = _endpoint_labels(table, found.get(needs.response or ""), is_dose)
+    if len(needs.endpoints) > 1:
+        order = sorted(labels, key=lambda label: label != endpoint)
+        settings["endpoints"] = dict(zip(needs.endpoints, order, strict=False))
+    elif endpoint is not None or len(labels) > 1:
+        settings["endpoints"] = labels[0] if endpoint is None else endpoint
+    if endpoint is not None and endpoint not in labels:
+        known = f"Choose from: {listed(labels)}." if labels else "The table has no DVID, YTYPE or CMT column."
+        raise InputError(f"{table.name}: no sample has the endpoint {endpoint!r}. {known}")
+    return Guess(settings, "events" if needs.doses else "observations", labels)
+
+
+def _first_of(table: Table, names: Sequence[str]) -> str | None:
+    return next((column for name in names if (column := table.find(name))), None)
+
+
+def _unit_columns(table: Table, found: dict[str, str], needs: Needs) -> list[str]:
+    """The person's column, and as many more as it takes to tell one person's profiles apart."""
+    taken = {*found.values(), *(table.role(role) for role in ROLES if role != "occasion")}
+    spare = [column for column in table.cells if column not in taken and not table.is_missing(column).any()]
+    first = next(iter(table.cells))
+    person = _first_of(table, UNIT_NAMES) or (first if first in spare else None)
+    if person is None:
+        return []
+    frame = pd.DataFrame({column: table.coded(column)[0] for column in {person, *spare}})
+    times = pd.Series(table.parse(found["time"]) if "time" in found else np.zeros(len(table)))
+
+    def clashes(columns: list[str]) -> int:
+        keys = [frame[column] for column in columns]
+        if not needs.doses:
+            return int(pd.concat([*keys, times], axis=1).duplicated().sum())
+        is_reset = table.parse(column) >= 3 if (column := table.role("evid")) else False
+        return int(((times.groupby(keys).diff() < 0) & ~np.asarray(is_reset)).sum())
+
+    unit = [person]
+    named = [column for name in ("occasion", *ALIASES["occasion"]) if (column := table.find(name)) in spare]
+    # A second sample at one time may be a replicate, so there only a column's name can make it an occasion.
+    others = [] if "time" in found and not needs.doses else [each for each in spare if frame[each].nunique() <= 20]
+    for candidate in dict.fromkeys([*named, *others]):
+        if candidate and candidate not in unit and clashes([*unit, candidate]) < clashes(unit):
+            unit.append(candidate)
+    return unit
+
+
+def _endpoint_labels(table: Table, response: str | None, is_dose: np.ndarray) -> list[str]:
+    if response is None:
+        return []
+    is_sample = ~is_dose & ~table.is_missing(response)
+    for role in ("evid", "mdv"):
+        if column := table.role(role):
+            is_sample &= ~(table.parse(column) > 0)
+    present = [
+        sorted(set(table.labels(column)[is_sample]), key=lambda label: (label == ".", natural_key(label)))
+        for role in ("dvid", "cmt")
+        if (column := table.role(role))
+    ]
+    return next((labels for labels in present if len(labels) > 1), present[0] if present else [])
