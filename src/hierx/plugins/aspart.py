@@ -1,0 +1,89 @@
+"""Insulin aspart under the skin and in plasma (Goudie et al. 2015)."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Literal, Self
+
+import numpy as np
+from pydantic import Field, model_validator
+
+from hierx.core.arrays import FloatArray
+from hierx.core.compiler import kernel
+from hierx.core.contracts.parameter import Parameter
+from hierx.core.contracts.unit_model import Batch, Needs, UnitModel
+from hierx.core.exceptions import InputError
+from hierx.core.hookspecs import hookimpl
+from hierx.core.lanes import WIDTH, full, load, store
+from hierx.core.unit import Unit
+from hierx.plugins.kinetics.dosed import DosedModel, batch_of
+from hierx.plugins.kinetics.modes import N_CHANNELS, add_mode, workspace
+from hierx.plugins.kinetics.plan import FIRST_SAMPLE, Plan, pack
+from hierx.plugins.kinetics.schedule import Dosing
+from hierx.plugins.priors import Normal, Uniform
+
+_PARAMETERS = (
+    Parameter("tmax", Uniform(low=5, high=500), "log", "min"),
+    Parameter("mcr", Uniform(low=0, high=0.25), "log", "l/kg/min"),
+    Parameter("a", Normal(sd=100), "identity", "pmol/l/min"),
+    Parameter("b", Normal(sd=1000), "identity", "pmol/l"),
+)
+_ERROR_PRIORS = {"kappa": Uniform(low=0, high=100), "lambda": Uniform(low=0, high=1)}
+
+
+class InsulinAspart(DosedModel):
+    """Plasma insulin from a pump: two compartments with time to peak tmax, clearance mcr, and a linear baseline."""
+
+    kind: Literal["insulin_aspart"] = "insulin_aspart"
+    scale: float = Field(6000.0, gt=0, allow_inf_nan=False)
+    """Picomoles in one unit of insulin."""
+    bolus_duration: float = Field(1.0, ge=0, allow_inf_nan=False)
+    """Minutes for which a dose with no stated duration lasts."""
+
+    @model_validator(mode="after")
+    def _default_error_priors(self) -> Self:
+        for parameter in self.errors.get("dv", self.error).parameters():
+            if parameter.name in _ERROR_PRIORS:
+                self.priors.setdefault(parameter.name, _ERROR_PRIORS[parameter.name])
+        return self
+
+    def parameters(self) -> Sequence[Parameter]:
+        return _PARAMETERS
+
+    def needs(self) -> Needs:
+        return Needs(doses=True, constants=("weight", "t_end"), time_unit="min", endpoint_units=("pmol/l",))
+
+    def prepare(self, unit: Unit) -> Unit:
+        if not unit.constants["weight"] > 0:
+            raise InputError(
+                f"{unit.source}, unit {unit.label!r}: `weight` is {unit.constants['weight']:g}. Give it in kg, above 0."
+            )
+        return super().prepare(unit)
+
+    def _dosing(self, compartments: Sequence[str]) -> Dosing:
+        return replace(super()._dosing(compartments), bolus_duration=self.bolus_duration)
+
+    def bind(self, units: Sequence[Unit]) -> Batch:
+        plan = pack(self._dosing(()), units, N_CHANNELS, fixed=True)
+        scales = np.array([self.scale / unit.constants["weight"] for unit in units])
+        since_end = np.concatenate([unit.times - unit.constants["t_end"] for unit in units])
+        return batch_of(_insulin, plan, scales, since_end, workspace(plan))
+
+
+@kernel
+def _insulin(
+    plan: Plan, scales: FloatArray, since_end: FloatArray, work: FloatArray, theta: FloatArray, out: FloatArray
+) -> None:
+    """μ = scale · Q2 / (tmax · weight · mcr) + a · (t − t_end) + b. Q2 is one mode, with both rates 1 / tmax."""
+    units = plan.units
+    for unit in range(theta.shape[0]):
+        for row in range(0, theta.shape[2], WIDTH):
+            rate, a, b = 1.0 / load(theta, (unit, 0, row)), load(theta, (unit, 2, row)), load(theta, (unit, 3, row))
+            for sample in range(np.uint64(units[unit, FIRST_SAMPLE]), np.uint64(units[unit + 1, FIRST_SAMPLE])):
+                store(out, (sample, row), a * since_end[sample] + b)
+            weight = scales[unit] * rate / load(theta, (unit, 1, row))
+            add_mode(plan, unit, row, True, full(1.0), rate, rate, weight, work, out)
+
+
+@hookimpl
+def hierx_unit_models() -> list[type[UnitModel]]:
+    return [InsulinAspart]

@@ -1,0 +1,94 @@
+"""The settings and parameters that all pharmacokinetic models share."""
+
+from abc import abstractmethod
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Literal
+
+import numpy as np
+from pydantic import Field
+
+from hierx.core.arrays import BoolArray
+from hierx.core.contracts.parameter import Parameter
+from hierx.core.contracts.unit_model import Needs
+from hierx.core.exceptions import InputError
+from hierx.core.unit import Unit
+from hierx.plugins.kinetics.dosed import DosedModel
+from hierx.plugins.kinetics.schedule import Dosing
+from hierx.plugins.priors import LogitNormal, LogNormal
+
+Route = Literal["intravenous", "oral", "zero_order"]
+
+
+def positive(name: str, median: float, sd: float = 3.0) -> Parameter:
+    """A log-scale parameter whose default prior has no bounds, so that it suits any units."""
+    return Parameter(name, LogNormal(median=median, sd=sd))
+
+
+CL, V = positive("cl", 1.0, 3.5), positive("v", 10.0)
+_KA, _TLAG, _DURATION = positive("ka", 1.0, 2.5), positive("tlag", 0.5, 2.0), positive("duration", 1.0, 2.0)
+_BIOAVAILABILITY = Parameter("bioavailability", LogitNormal(sd=2.0), "logit")
+
+
+class DrugModel(DosedModel):
+    """A model whose first endpoint is the concentration in a central compartment."""
+
+    route: Route = "intravenous"
+    """How a dose enters: directly, from a depot at the rate `ka`, or evenly over the time `duration`."""
+    lag: bool = False
+    """Add the parameter `tlag`, by which the route's doses are delayed."""
+    bioavailability: bool = False
+    """Add the parameter `bioavailability`, the fraction of the route's doses that enters."""
+    modelled_duration: bool = False
+    """Add the parameter `duration`, for doses with RATE −1 or −2. The zero-order route always has it."""
+    scale: float = Field(1.0, gt=0, allow_inf_nan=False)
+    """The concentration is scale × amount / v."""
+
+    @abstractmethod
+    def _disposition(self) -> Sequence[Parameter]:
+        """The parameters that come before those of absorption."""
+
+    def parameters(self) -> Sequence[Parameter]:
+        absorption = [
+            (_KA, self.route == "oral"),
+            (_TLAG, self.lag),
+            (_BIOAVAILABILITY, self.bioavailability),
+            (_DURATION, self.modelled_duration or self.route == "zero_order"),
+        ]
+        return [*self._disposition(), *(parameter for parameter, present in absorption if present)]
+
+    def needs(self) -> Needs:
+        compartments = ("central",) if self.route == "intravenous" else ("depot", "central")
+        modelled = "duration" in self._names()
+        return replace(super().needs(), doses=True, compartments=compartments, modelled_duration=modelled)
+
+    def prepare(self, unit: Unit) -> Unit:
+        unit = super().prepare(unit)
+        error = self.errors.get(self.needs().endpoints[0], self.error)
+        for index in np.flatnonzero(self._drug_free(unit) & (unit.endpoints == 0)):
+            typical = np.array([[each.prior.quantile(np.array(0.5)) for each in error.parameters()]])
+            with np.errstate(all="ignore"):
+                log_likelihood = error.log_likelihood(unit.take(np.array([index])), np.zeros((1, 1)), typical)
+            if not np.isfinite(log_likelihood).all():
+                raise InputError(
+                    f"{unit.place(index)}: no drug has arrived by time {unit.times[index]:g}, so the prediction is 0, "
+                    f"where the `{error.kind}` error model has no spread. Ignore the row, add the missing dose, or "
+                    "choose the `combined` or `additive` error model."
+                )
+        return unit
+
+    def _dosing(self, compartments: Sequence[str]) -> Dosing:
+        return replace(super()._dosing(compartments), zero_order=self.route == "zero_order")
+
+    def _drug_free(self, unit: Unit) -> BoolArray:
+        """The samples at which the concentration is zero whatever the parameters."""
+        dosing = self._dosing(self.needs().compartments)
+        arrival = [np.inf]  # after each number of doses, the first time at which there may be drug
+        for dose in unit.doses:
+            direct = dosing.channels.get(dose.compartment) or (self.route == "intravenous" and not self.lag)
+            at_once = direct and not dose.duration and not dose.modelled
+            time = dose.time if at_once or dose.steady_state_interval else np.nextafter(dose.time, np.inf)
+            arrival.append(min(np.inf if dose.reset else arrival[-1], time if dose.amount else np.inf))
+        if unit.doses and unit.doses[0].steady_state_interval:
+            arrival[0] = arrival[1]
+        return unit.times < np.array(arrival)[unit.doses_before]

@@ -1,0 +1,188 @@
+"""One, two and three compartments with linear elimination."""
+
+from collections.abc import Sequence
+from typing import ClassVar, Literal, NamedTuple
+
+import numpy as np
+
+from hierx.core import lanes
+from hierx.core.arrays import FloatArray
+from hierx.core.compiler import kernel
+from hierx.core.contracts.parameter import Derived, Parameter
+from hierx.core.contracts.unit_model import Batch
+from hierx.core.lanes import WIDTH, Lanes, absolute, full, load, maximum, minimum, sqrt, store, where
+from hierx.core.unit import Unit
+from hierx.plugins.kinetics.dosed import batch_of, padded
+from hierx.plugins.kinetics.drug import CL, DrugModel, V, positive
+from hierx.plugins.kinetics.modes import N_CHANNELS, add_mode, evolve, workspace
+from hierx.plugins.kinetics.plan import ABSENT, FIRST_SAMPLE, Plan, Timing, arrange, optional, pack
+
+_DISPOSITION = (CL, V, positive("q", 1.0, 3.5), positive("v2", 10.0), positive("q3", 0.3, 3.5), positive("v3", 30.0))
+MODE_RATE, MODE_WEIGHT = range(2)
+
+
+class Form(NamedTuple):
+    compartments: int
+    ka: int  # its place among the parameters, or ABSENT
+    ordered: bool
+    scale: float
+
+
+class _Linear(DrugModel):
+    compartments: ClassVar[int]
+
+    def _disposition(self) -> Sequence[Parameter]:
+        return _DISPOSITION[: 2 * self.compartments]
+
+    def _form(self) -> Form:
+        ka = 2 * self.compartments if self.route == "oral" else ABSENT
+        return Form(self.compartments, ka, getattr(self, "ordered_rates", False), self.scale)
+
+    def bind(self, units: Sequence[Unit]) -> Batch:
+        timing = self._timing()
+        fixed = timing.tlag == timing.duration == ABSENT
+        plan = pack(self._dosing(self.needs().compartments), units, N_CHANNELS, fixed)
+        return batch_of(_concentrations, plan, self._form(), timing, lanes.empty(3, 2, WIDTH), workspace(plan))
+
+    def derived(self, theta: FloatArray, unit: Unit) -> Sequence[Derived]:
+        """The terminal half-life, and the area and peak that the unit's first dose would give alone."""
+        named = dict(zip(self._names(), theta.T, strict=True))
+        dose = next((dose for dose in unit.doses if dose.amount), None)
+        form, dosing = self._form(), self._dosing(self.needs().compartments)
+        routed = dose is None or not dosing.channels.get(dose.compartment)
+        duration = 0.0 if dose is None else named["duration"] if dosing.is_modelled(dose) else dose.duration
+        batch = padded(np.column_stack([theta, np.broadcast_to(duration, len(theta))]))
+        out = lanes.empty(2, batch.shape[2])
+        _slowest_and_peak(form if routed else form._replace(ka=ABSENT), lanes.empty(3, 2, WIDTH), batch, out)
+        slowest, peak = out[:, : len(theta)]
+        half_life = Derived("half_life", np.log(2) / slowest)
+        if dose is None:
+            return [half_life]
+        amount = dose.amount * (named.get("bioavailability", 1.0) if routed else 1.0)
+        return [half_life, Derived("auc", self.scale * amount / named["cl"]), Derived("peak", amount * peak)]
+
+
+class OneCompartment(_Linear):
+    """Linear kinetics with clearance cl and volume v."""
+
+    kind: Literal["one_compartment"] = "one_compartment"
+    ordered_rates: bool = True
+    """Require ka > cl / v on the oral route, since swapping the two gives the same curve."""
+    compartments = 1
+
+
+class TwoCompartment(_Linear):
+    """Linear kinetics with a peripheral compartment: clearance q between the volumes v and v2."""
+
+    kind: Literal["two_compartment"] = "two_compartment"
+    compartments = 2
+
+
+class ThreeCompartment(_Linear):
+    """Linear kinetics with two peripheral compartments: q and v2, q3 and v3."""
+
+    kind: Literal["three_compartment"] = "three_compartment"
+    ordered_rates: bool = True
+    """Require q / v2 > q3 / v3, since swapping the peripheral compartments gives the same curve."""
+    compartments = 3
+
+
+@kernel
+def _rotate(a: Lanes, b: Lanes, link: Lanes) -> tuple[Lanes, Lanes, Lanes, Lanes]:
+    """The eigenvalues of [[a, link], [link, b]], and the cosine and sine of the rotation that gives them."""
+    half = 0.5 * (b - a)
+    tangent = where(half < 0.0, -link, link) / (absolute(half) + sqrt(half * half + link * link) + 1e-300)
+    cosine = 1.0 / sqrt(1.0 + tangent * tangent)
+    return a - tangent * link, b + tangent * link, cosine, tangent * cosine
+
+
+@kernel
+def _find_modes(form: Form, theta: FloatArray, unit: int, row: int, modes: FloatArray) -> None:
+    """Each mode's rate and its weight in the concentration, which is NaN where the rates are out of order.
+
+    In units of √volume the rate matrix is symmetric, so Jacobi rotations stay accurate where rates coincide.
+    """
+    per_volume = 1.0 / load(theta, (unit, 1, row))
+    elimination, total = load(theta, (unit, 0, row)) * per_volume, form.scale * per_volume
+    a, b, c, x, y, z = elimination, full(np.inf), full(np.inf), full(1.0), full(0.0), full(0.0)
+    if form.compartments == 1:
+        if form.ordered and form.ka != ABSENT:
+            total = where(load(theta, (unit, form.ka, row)) > elimination, total, np.nan)
+    else:
+        out, b = load(theta, (unit, 2, row)) * per_volume, load(theta, (unit, 2, row)) / load(theta, (unit, 3, row))
+        a, ab, product = a + out, sqrt(out * b), elimination * b
+        if form.compartments == 2:
+            a, b, x, y = _rotate(a, b, ab)
+            others = maximum(a, b)
+        else:
+            out, c = load(theta, (unit, 4, row)) * per_volume, load(theta, (unit, 4, row)) / load(theta, (unit, 5, row))
+            a, ac, bc, product = a + out, sqrt(out * c), full(0.0), product * c
+            if form.ordered:
+                total = where(b > c, total, np.nan)
+            for _ in range(12):  # rotate one pair, then move the next pair into its place
+                a, b, cosine, sine = _rotate(a, b, ab)
+                a, b, c = b, c, a
+                ab, ac, bc = sine * ac + cosine * bc, full(0.0), cosine * ac - sine * bc
+                x, y, z = sine * x + cosine * y, z, cosine * x - sine * y
+            others = maximum(maximum(a * b, a * c), b * c)
+        # The slowest rate is a small difference of large ones. The determinant gives it in full precision.
+        first = a <= minimum(b, c)
+        second = ~first & (b <= c)
+        slowest = product / others
+        a, b, c = where(first, slowest, a), where(second, slowest, b), where(first | second, c, slowest)
+    store(modes, (0, MODE_RATE), a)
+    store(modes, (1, MODE_RATE), b)
+    store(modes, (2, MODE_RATE), c)
+    store(modes, (0, MODE_WEIGHT), total * x * x)
+    store(modes, (1, MODE_WEIGHT), total * y * y)
+    store(modes, (2, MODE_WEIGHT), total * z * z)
+
+
+@kernel
+def _concentrations(
+    plan: Plan, form: Form, timing: Timing, modes: FloatArray, work: FloatArray, theta: FloatArray, out: FloatArray
+) -> None:
+    units, steps, oral = plan.units, plan.steps, form.ka != ABSENT
+    for unit in range(theta.shape[0]):
+        for row in range(0, theta.shape[2], WIDTH):
+            lag = optional(theta, unit, timing.tlag, row, 0.0)
+            base = arrange(steps, plan, unit, lag, optional(theta, unit, timing.duration, row, 0.0))
+            for sample in range(units[unit, FIRST_SAMPLE], units[unit + 1, FIRST_SAMPLE]):
+                store(out, (sample, row), base)
+            fraction = optional(theta, unit, timing.bioavailability, row, 1.0)
+            _find_modes(form, theta, unit, row, modes)
+            for mode in range(form.compartments):
+                rate = load(modes, (mode, MODE_RATE))
+                ka = load(theta, (unit, form.ka, row)) if oral else rate
+                add_mode(plan, unit, row, oral, fraction, ka, rate, load(modes, (mode, MODE_WEIGHT)), work, out)
+
+
+@kernel
+def _slowest_and_peak(form: Form, modes: FloatArray, theta: FloatArray, out: FloatArray) -> None:
+    """The slowest mode's rate, and the peak after a unit dose whose duration is the last parameter.
+
+    The curve rises while the dose is given and has one peak, so bisect on the sign of its slope after that.
+    """
+    oral = form.ka != ABSENT
+    for row in range(0, theta.shape[2], WIDTH):
+        _find_modes(form, theta, 0, row, modes)
+        duration, slowest = load(theta, (0, theta.shape[1] - 1, row)), full(np.inf)
+        for mode in range(form.compartments):
+            slowest = minimum(slowest, load(modes, (mode, MODE_RATE)))
+        ka = load(theta, (0, form.ka, row)) if oral else slowest
+        high = 1.0 / minimum(ka, slowest) if oral else full(0.0)
+        low, peak = 1e-15 * high, full(0.0)
+        for _ in range(22 if oral else 1):
+            time, peak, slope = sqrt(low * high), full(0.0), full(0.0)
+            for mode in range(form.compartments):
+                rate, weight = load(modes, (mode, MODE_RATE)), load(modes, (mode, MODE_WEIGHT))
+                _, stored, _, _, through, infused = evolve(ka, rate, duration)
+                depot = where(duration > 0.0, stored / duration, 1.0) if oral else full(0.0)
+                amount = where(duration > 0.0, (through if oral else infused) / duration, 0.0 if oral else 1.0)
+                left, _, kept, absorbed, _, _ = evolve(ka, rate, time)
+                amount = kept * amount + absorbed * depot
+                peak += weight * amount
+                slope += weight * (ka * left * depot - rate * amount)
+            low, high = where(slope > 0.0, time, low), where(slope > 0.0, high, time)
+        store(out, (0, row), slowest)
+        store(out, (1, row), peak)

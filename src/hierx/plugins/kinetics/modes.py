@@ -1,0 +1,144 @@
+"""Linear kinetics in closed form, one mode at a time.
+
+A linear model's central amount is a weighted sum of modes, each of which is a one-compartment model:
+
+    depot′ = input − ka · depot        amount′ = ka · depot + direct input − rate · amount
+"""
+
+import numpy as np
+
+from hierx.core import lanes
+from hierx.core.arrays import FloatArray
+from hierx.core.compiler import kernel
+from hierx.core.lanes import WIDTH, Lanes, absolute, any_lane, exp, full, load, store, where
+from hierx.plugins.kinetics.plan import (
+    BOLUS,
+    FIRST,
+    FIRST_LENGTH,
+    FIRST_PASSAGE,
+    FIRST_STEP,
+    INTERVAL,
+    LAST,
+    LENGTH,
+    ORIGIN,
+    RATE,
+    SAMPLE,
+    Plan,
+)
+from hierx.plugins.kinetics.schedule import CYCLE, FRESH
+
+N_CHANNELS = 2  # the route's input, and doses straight into the central compartment
+N_COEFFICIENTS = 6
+
+
+def workspace(plan: Plan) -> FloatArray:
+    """Room for the coefficients of any one unit's steps, and one spare slot."""
+    slots = len(plan.steps) if plan.steps.ndim == 3 else int(np.diff(plan.units[:, FIRST_LENGTH]).max())
+    return lanes.empty(slots + 1, N_COEFFICIENTS, WIDTH)
+
+
+@kernel
+def _difference(high: Lanes, low: Lanes, gap: Lanes, time: Lanes) -> Lanes:
+    """(high − low) / gap, where low = high · exp(−gap · time), also as the gap goes to zero."""
+    x = gap * time
+    series = (1.0 - 0.5 * x) + x * x * (1 / 6 - x * (1 / 24))
+    return where(absolute(x) < 2e-3, high * time * series, (high - low) * (1.0 / gap))
+
+
+@kernel
+def evolve(ka: Lanes, rate: Lanes, time: Lanes) -> tuple[Lanes, Lanes, Lanes, Lanes, Lanes, Lanes]:
+    """What is there after `time`: in the depot, per unit in it and per unit rate into it; in the mode, per unit in it,
+    per unit in the depot, per unit rate into the depot and per unit rate into the mode."""
+    kept = exp(-rate * time)
+    infused = _difference(full(1.0), kept, rate, time)
+    if any_lane(~(ka == rate)):
+        left = exp(-ka * time)
+        stored, passed = _difference(full(1.0), left, ka, time), _difference(kept, left, ka - rate, time)
+    else:
+        left, stored, passed = kept, infused, kept * time
+    return left, stored, kept, ka * passed, infused - passed, infused
+
+
+# numba drops the branch for the other kind of steps, but only where they are a function's own argument.
+
+
+@kernel
+def _length(steps: FloatArray, lengths: FloatArray, first: int, slot: int) -> Lanes:
+    if steps.ndim == 3:
+        return load(steps, (slot, LENGTH))
+    return full(lengths[np.uint64(first + slot)])
+
+
+@kernel
+def _slot(steps: FloatArray, step: int) -> int:
+    if steps.ndim == 3:
+        return step
+    return int(steps[np.uint64(step), LENGTH])
+
+
+@kernel
+def _record(steps: FloatArray, step: int, value: Lanes, row: int, work: FloatArray, out: FloatArray) -> None:
+    if steps.ndim == 3:
+        if any_lane(load(steps, (step, SAMPLE)) >= 0.0):
+            store(work, len(work) - 1, value)
+            for lane in range(WIDTH):
+                if steps[step, SAMPLE, lane] >= 0:
+                    out[int(steps[step, SAMPLE, lane]), row + lane] += work[-1, 0, lane]
+    elif steps[np.uint64(step), SAMPLE] >= 0:
+        place = (int(steps[np.uint64(step), SAMPLE]), row)
+        store(out, place, load(out, place) + value)
+
+
+@kernel
+def _field(steps: FloatArray, step: int, column: int) -> Lanes:
+    if steps.ndim == 3:
+        return load(steps, (step, column))
+    return full(steps[np.uint64(step), column])
+
+
+@kernel
+def add_mode(
+    plan: Plan,
+    unit: int,
+    row: int,
+    oral: bool,
+    fraction: Lanes,
+    ka: Lanes,
+    rate: Lanes,
+    weight: Lanes,
+    work: FloatArray,
+    out: FloatArray,
+) -> None:
+    """Add weight × the mode's amount to out[sample, row]. `fraction` of channel 0 enters the depot if `oral`."""
+    units, passages, steps, source = plan
+    if steps.ndim == 3:
+        offset, n_slots = 0, units[unit + 1, FIRST_STEP] - units[unit, FIRST_STEP]
+    else:
+        offset, n_slots = units[unit, FIRST_STEP], units[unit + 1, FIRST_LENGTH] - units[unit, FIRST_LENGTH]
+    first_length = units[unit, FIRST_LENGTH]
+    to_depot, to_mode = (fraction, full(0.0)) if oral else (full(0.0), fraction)
+    for slot in range(n_slots):
+        time = _length(steps, source, first_length, slot)
+        left, stored, kept, absorbed, through, infused = evolve(ka, rate, time)
+        store(work, (slot, 0), left)
+        store(work, (slot, 1), to_depot * stored)
+        store(work, (slot, 2), kept)
+        store(work, (slot, 3), absorbed)
+        store(work, (slot, 4), fraction * (through if oral else infused))
+        store(work, (slot, 5), infused)
+    depot, amount = full(0.0), full(0.0)
+    for passage in range(units[unit, FIRST_PASSAGE], units[unit + 1, FIRST_PASSAGE]):
+        if passages[passage, ORIGIN] == FRESH or passages[passage, ORIGIN] == CYCLE:
+            depot, amount = full(0.0), full(0.0)
+        for step in range(offset + int(passages[passage, FIRST]), offset + int(passages[passage, LAST])):
+            slot, flow = _slot(steps, step), _field(steps, step, RATE)
+            gain = load(work, (slot, 4)) * flow + load(work, (slot, 5)) * _field(steps, step, RATE + 2)
+            amount = load(work, (slot, 2)) * amount + (load(work, (slot, 3)) * depot + gain)
+            bolus = _field(steps, step, BOLUS)
+            depot = load(work, (slot, 0)) * depot + (load(work, (slot, 1)) * flow + to_depot * bolus)
+            _record(steps, step, weight * amount, row, work, out)
+            amount += to_mode * bolus + _field(steps, step, BOLUS + 2)
+        if passages[passage, ORIGIN] == CYCLE:  # solve state = what is kept of it + one cycle's gain
+            _, stored, _, absorbed, _, infused = evolve(ka, rate, full(passages[passage, INTERVAL]))
+            depot /= ka * stored
+            amount = (amount + absorbed * depot) / (rate * infused)
