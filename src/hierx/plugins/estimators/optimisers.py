@@ -52,12 +52,10 @@ class LeastSquares(_SeveralStarts):
     def estimate(self, target: UnitTarget, rng: np.random.Generator) -> Estimate:
         likelihood = _likelihood(target)
         peak, widths = self._peak(likelihood, target, rng)
-        if _leaves_no_residual(target):
-            return Estimate(peak, np.full(peak.size, np.inf))
         information = _expected_information(target, likelihood, peak, widths)
         if information is None:
             information = likelihood.curvature(peak, widths)
-        return _estimate(likelihood, peak, information)
+        return _estimate(target, likelihood, peak, information)
 
 
 class MaximumPosterior(_SeveralStarts):
@@ -75,10 +73,12 @@ class MaximumPosterior(_SeveralStarts):
 
         peak, widths = self._peak(Surface(log_posterior, likelihood.low, likelihood.high), target, rng)
         from_priors = [_prior_curvature(*each) for each in zip(priors, peak, widths, strict=True)]
-        return _estimate(likelihood, peak, likelihood.curvature(peak, widths) + np.diag(from_priors))
+        return _estimate(target, likelihood, peak, likelihood.curvature(peak, widths) + np.diag(from_priors))
 
 
-def _estimate(surface: Surface, peak: FloatArray, information: FloatArray) -> Estimate:
+def _estimate(target: UnitTarget, surface: Surface, peak: FloatArray, information: FloatArray) -> Estimate:
+    if _leaves_no_residual(target, peak):
+        return Estimate(peak, np.full(peak.size, np.inf))
     return Estimate(peak, standard_deviations(information, (peak == surface.low) | (peak == surface.high)))
 
 
@@ -99,11 +99,12 @@ def _likelihood(target: UnitTarget) -> Surface:
     return Surface(log_likelihood, bounds[:, 0], bounds[:, 1])
 
 
-def _leaves_no_residual(target: UnitTarget) -> bool:
-    """Whether the curve can pass through every observation, so that the error's estimate of zero means nothing."""
+def _leaves_no_residual(target: UnitTarget, peak: FloatArray) -> bool:
+    """Whether the curve passes through all of a few observations. The error's estimate of zero then means nothing."""
     own = {parameter.name for parameter in target.model.plugin.parameters()}
     n_own = len(own.intersection(target.model.names))
-    return len(target.unit) <= n_own < len(target.parameters)
+    medians = target.space.natural(target.space.quantile(np.full((peak.size, 1), 0.5)))[:, 0]
+    return len(target.unit) <= n_own < peak.size and bool((peak < 1e-4 * medians)[n_own:].all())
 
 
 def _expected_information(

@@ -20,7 +20,7 @@ def subject(unit: Unit) -> str:
 
 def refuse_impossible_samples(unit: Unit) -> None:
     remedy = "Leave the cell empty for a missing sample."
-    for index in np.flatnonzero((unit.values <= 0) & ~unit.censored):
+    for index in np.flatnonzero((unit.values <= 0) & ~unit.censored).tolist():
         raise InputError(f"{unit.place(index)}: glucose is {unit.values[index]:g}, but must be positive. {remedy}")
     times, values = unit.inputs["insulin"]
     for index in np.flatnonzero(values < 0):

@@ -24,7 +24,7 @@ SI_DISPLAY = 1e-4
 class _GlucoseModel(CurveModel):
     model_config = ConfigDict(allow_inf_nan=False)
 
-    error: AnyErrorModel = Field(default={"kind": "known_cv", "cv": 0.02}, validate_default=True)  # type: ignore[assignment]
+    error: AnyErrorModel = Field(default={"kind": "known_cv", "cv": 0.02}, validate_default=True)
     """The error model of glucose."""
     first_glucose_time: NonNegativeFloat = 8.0
     """Glucose before this minute is still mixing, and is not fitted."""
