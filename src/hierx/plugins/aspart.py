@@ -15,8 +15,9 @@ from hierx.core.exceptions import InputError
 from hierx.core.hookspecs import hookimpl
 from hierx.core.lanes import WIDTH, full, load, store
 from hierx.core.unit import Unit
-from hierx.plugins.kinetics.dosed import DosedModel, batch_of
+from hierx.plugins.kinetics.dosed import batch_of
 from hierx.plugins.kinetics.modes import N_CHANNELS, add_mode, workspace
+from hierx.plugins.kinetics.ode import OdeModel
 from hierx.plugins.kinetics.plan import FIRST_SAMPLE, Plan, pack
 from hierx.plugins.kinetics.schedule import Dosing
 from hierx.plugins.priors import Normal, Uniform
@@ -30,7 +31,7 @@ _PARAMETERS = (
 _ERROR_PRIORS = {"kappa": Uniform(low=0, high=100), "lambda": Uniform(low=0, high=1)}
 
 
-class InsulinAspart(DosedModel):
+class InsulinAspart(OdeModel):
     """Plasma insulin from a pump: two compartments with time to peak tmax, clearance mcr, and a linear baseline."""
 
     kind: Literal["insulin_aspart"] = "insulin_aspart"
@@ -38,6 +39,20 @@ class InsulinAspart(DosedModel):
     """Picomoles in one unit of insulin."""
     bolus_duration: float = Field(1.0, ge=0, allow_inf_nan=False)
     """Minutes for which a dose with no stated duration lasts."""
+    solver: Literal["closed_form", "cash_karp"] = "closed_form"
+    """`cash_karp` integrates numerically, as the paper does. It is slower and gives the same curve."""
+    states = ("q1", "q2")
+    constants = ("weight", "t_end")
+
+    @staticmethod
+    def rhs(q1: float, q2: float, tmax: float) -> tuple[float, float]:
+        return -q1 / tmax, (q1 - q2) / tmax
+
+    @staticmethod
+    def outputs(
+        t: float, q2: float, tmax: float, mcr: float, a: float, b: float, weight: float, t_end: float, scale: float
+    ) -> float:
+        return scale * q2 / (tmax * weight * mcr) + a * (t - t_end) + b
 
     @model_validator(mode="after")
     def _default_error_priors(self) -> Self:
@@ -50,7 +65,7 @@ class InsulinAspart(DosedModel):
         return _PARAMETERS
 
     def needs(self) -> Needs:
-        return Needs(doses=True, constants=("weight", "t_end"), time_unit="min", endpoint_units=("pmol/l",))
+        return Needs(doses=True, constants=self.constants, time_unit="min", endpoint_units=("pmol/l",))
 
     def prepare(self, unit: Unit) -> Unit:
         if not unit.constants["weight"] > 0:
@@ -62,7 +77,12 @@ class InsulinAspart(DosedModel):
     def _dosing(self, compartments: Sequence[str]) -> Dosing:
         return replace(super()._dosing(compartments), bolus_duration=self.bolus_duration)
 
+    def _check_equations(self) -> None:
+        """They are known to compile, and the closed form has no need of them."""
+
     def bind(self, units: Sequence[Unit]) -> Batch:
+        if self.solver == "cash_karp":
+            return super().bind(units)
         plan = pack(self._dosing(()), units, N_CHANNELS, fixed=True)
         scales = np.array([self.scale / unit.constants["weight"] for unit in units])
         since_end = np.concatenate([unit.times - unit.constants["t_end"] for unit in units])

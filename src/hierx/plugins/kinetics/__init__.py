@@ -3,8 +3,12 @@
 from hierx.core.contracts.unit_model import UnitModel
 from hierx.core.hookspecs import hookimpl
 from hierx.plugins.kinetics.linear import OneCompartment, ThreeCompartment, TwoCompartment
+from hierx.plugins.kinetics.nonlinear import MichaelisMenten, Transit, Turnover
+from hierx.plugins.kinetics.ode import OdeModel
+
+__all__ = ["OdeModel"]
 
 
 @hookimpl
 def hierx_unit_models() -> list[type[UnitModel]]:
-    return [OneCompartment, TwoCompartment, ThreeCompartment]
+    return [OneCompartment, TwoCompartment, ThreeCompartment, MichaelisMenten, Transit, Turnover]

@@ -3,13 +3,13 @@
 from abc import abstractmethod
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Literal
+from typing import Literal, NamedTuple
 
 import numpy as np
 from pydantic import Field
 
-from hierx.core.arrays import BoolArray
-from hierx.core.contracts.parameter import Parameter
+from hierx.core.arrays import BoolArray, FloatArray
+from hierx.core.contracts.parameter import Derived, Parameter
 from hierx.core.contracts.unit_model import Needs
 from hierx.core.exceptions import InputError
 from hierx.core.unit import Unit
@@ -28,6 +28,12 @@ def positive(name: str, median: float, sd: float = 3.0) -> Parameter:
 CL, V = positive("cl", 1.0, 3.5), positive("v", 10.0)
 _KA, _TLAG, _DURATION = positive("ka", 1.0, 2.5), positive("tlag", 0.5, 2.0), positive("duration", 1.0, 2.0)
 _BIOAVAILABILITY = Parameter("bioavailability", LogitNormal(sd=2.0), "logit")
+
+
+class FirstDose(NamedTuple):
+    amount: FloatArray  # what enters, for each row
+    duration: FloatArray
+    routed: bool  # whether it takes the model's route
 
 
 class DrugModel(DosedModel):
@@ -79,6 +85,20 @@ class DrugModel(DosedModel):
 
     def _dosing(self, compartments: Sequence[str]) -> Dosing:
         return replace(super()._dosing(compartments), zero_order=self.route == "zero_order")
+
+    def _first_dose(self, theta: FloatArray, unit: Unit) -> FirstDose | None:
+        dose = next((dose for dose in unit.doses if dose.amount), None)
+        if dose is None:
+            return None
+        named, dosing = dict(zip(self._names(), theta.T, strict=True)), self._dosing(self.needs().compartments)
+        routed, ones = not dosing.channels.get(dose.compartment), np.ones(len(theta))
+        amount = dose.amount * (named.get("bioavailability", ones) if routed else ones)
+        return FirstDose(amount, named["duration"] if dosing.is_modelled(dose) else dose.duration * ones, routed)
+
+    def _area(self, theta: FloatArray, unit: Unit) -> list[Derived]:
+        """The area under the curve of the first dose alone, where elimination is linear and cl comes first."""
+        dose = self._first_dose(theta, unit)
+        return [] if dose is None else [Derived("auc", self.scale * dose.amount / theta[:, 0])]
 
     def _drug_free(self, unit: Unit) -> BoolArray:
         """The samples at which the concentration is zero whatever the parameters."""

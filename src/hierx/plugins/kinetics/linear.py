@@ -46,20 +46,14 @@ class _Linear(DrugModel):
 
     def derived(self, theta: FloatArray, unit: Unit) -> Sequence[Derived]:
         """The terminal half-life, and the area and peak that the unit's first dose would give alone."""
-        named = dict(zip(self._names(), theta.T, strict=True))
-        dose = next((dose for dose in unit.doses if dose.amount), None)
-        form, dosing = self._form(), self._dosing(self.needs().compartments)
-        routed = dose is None or not dosing.channels.get(dose.compartment)
-        duration = 0.0 if dose is None else named["duration"] if dosing.is_modelled(dose) else dose.duration
-        batch = padded(np.column_stack([theta, np.broadcast_to(duration, len(theta))]))
+        dose, form = self._first_dose(theta, unit), self._form()
+        batch = padded(np.column_stack([theta, np.zeros(len(theta)) if dose is None else dose.duration]))
         out = lanes.empty(2, batch.shape[2])
-        _slowest_and_peak(form if routed else form._replace(ka=ABSENT), lanes.empty(3, 2, WIDTH), batch, out)
+        form = form if dose and dose.routed else form._replace(ka=ABSENT)
+        _slowest_and_peak(form, lanes.empty(3, 2, WIDTH), batch, out)
         slowest, peak = out[:, : len(theta)]
-        half_life = Derived("half_life", np.log(2) / slowest)
-        if dose is None:
-            return [half_life]
-        amount = dose.amount * (named.get("bioavailability", 1.0) if routed else 1.0)
-        return [half_life, Derived("auc", self.scale * amount / named["cl"]), Derived("peak", amount * peak)]
+        peaks = [] if dose is None else [Derived("peak", dose.amount * peak)]
+        return [Derived("half_life", np.log(2) / slowest), *self._area(theta, unit), *peaks]
 
 
 class OneCompartment(_Linear):

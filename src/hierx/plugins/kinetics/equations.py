@@ -1,0 +1,192 @@
+"""Compile an author's plain function of numbers into one that the solver calls for eight rows at a time.
+
+The solver is compiled once for all models. It reaches a model's functions by address, and shares a *frame* with them:
+an array [row, lane] that holds every argument and receives the results.
+"""
+
+import hashlib
+import math
+import operator
+import pickle
+from collections.abc import Callable, Iterator, Sequence
+from functools import cache
+from pathlib import Path
+from types import CellType, CodeType, FunctionType, ModuleType
+from typing import Any
+
+import numba
+import numpy as np
+from numba import types
+from numba.core.errors import NumbaError, UnsupportedBytecodeError
+from numba.extending import overload
+
+from hierx.core import lanes
+from hierx.core.exceptions import InputError
+from hierx.core.lanes import WIDTH, absolute, exp, full, log, maximum, minimum, sqrt, where
+
+_OPTIONS: dict[str, Any] = {"error_model": "numpy", "fastmath": {"contract"}}
+
+# Plain arithmetic runs on all lanes at once. Anything else, such as an `if`, runs lane by lane.
+_TOGETHER = """
+def body(frame):
+    {results} = several(function({arguments}))
+    {stores}
+"""
+_ONE_BY_ONE = """
+def body(frame):
+    for lane in range(WIDTH):
+        try:
+            {results} = several(function({arguments}))
+            {stores}
+        except Exception:
+            {failures}
+"""
+_ENTRY = """
+def entry(pointer):
+    body(carray(pointer, ({height}, WIDTH)))
+"""
+
+
+@cache
+def compiled(function: FunctionType, arguments: tuple[int, ...], results: tuple[int, ...]) -> Any:
+    """A C function that reads these rows of a frame as the arguments, and writes the results to those."""
+    _teach_lanes_mathematics()
+    digest = hashlib.sha256(Path(lanes.__file__).read_bytes() + repr((arguments, results)).encode())
+    try:
+        for part in _fingerprint(function, set()):
+            digest.update(part)
+        tag = digest.hexdigest()[:16]
+        try:
+            return _entry(_body(arguments, results, together=True), function, max(*arguments, *results, 0) + 1, tag)
+        except NumbaError:
+            return _entry(_body(arguments, results, together=False), function, max(*arguments, *results, 0) + 1, tag)
+    except (NumbaError, UnsupportedBytecodeError, pickle.PicklingError, TypeError, AttributeError) as error:
+        lines = [line.strip() for line in str(error).splitlines()]
+        cause = next((line for line in lines if line and not line.startswith("Failed in")), type(error).__name__)
+        code = function.__code__
+        raise InputError(
+            f"{code.co_filename}, line {code.co_firstlineno}: `{function.__name__}` cannot be compiled: {cause.rstrip('.:')}. "
+            f"It must return {len(results)} number(s), computed with arithmetic, `if`, loops, the functions of `math` "
+            "and NumPy, and other such functions."
+        ) from error
+
+
+def _body(arguments: Sequence[int], results: Sequence[int], together: bool) -> str:
+    read, write = (
+        ("load(frame, {})", "store(frame, {0}, {1})") if together else ("frame[{}, lane]", "frame[{0}, lane] = {1}")
+    )
+    return (_TOGETHER if together else _ONE_BY_ONE).format(
+        results="(" + "".join(f"result_{row}, " for row in results) + ")",
+        arguments=", ".join(read.format(row) for row in arguments),
+        stores="; ".join(write.format(row, f"result_{row} * 1.0") for row in results),
+        failures="; ".join(write.format(row, "nan") for row in results),
+    )
+
+
+def _entry(body: str, function: FunctionType, height: int, tag: str) -> Any:
+    """numba caches by a function's file, name and bytecode. Both bodies share them, so a cached one is found first."""
+    names: dict[str, Any] = {"__name__": __name__, "WIDTH": WIDTH, "nan": math.nan, "carray": numba.carray}
+    names |= {"load": lanes.load, "store": lanes.store, "several": _several, "function": _jitted(function, tag, {})}
+    exec(compile(body + _ENTRY.format(height=height), __file__, "exec"), names)
+    for name in ("body", "entry"):
+        names[name].__qualname__ += f"_{tag}"
+    names["body"] = numba.njit(forceinline=True, **_OPTIONS)(names["body"])
+    return numba.cfunc(types.void(types.CPointer(types.float64)), cache=True, **_OPTIONS)(names["entry"])
+
+
+def _jitted(function: FunctionType, tag: str, done: dict[FunctionType, Any]) -> Any:
+    """A compiled copy of a function, which calls compiled copies of the plain functions that it uses."""
+    if function not in done:
+        names, cells = dict(function.__globals__), tuple(CellType(c.cell_contents) for c in function.__closure__ or ())
+        copy = FunctionType(function.__code__, names | {"__name__": __name__}, None, function.__defaults__, cells)
+        copy.__qualname__ = f"{function.__name__}_{tag}_{len(done)}"
+        done[function] = numba.njit(**_OPTIONS)(copy)
+        for name in _names(function.__code__):
+            if _is_plain(names.get(name)):
+                copy.__globals__[name] = _jitted(names[name], tag, done)
+        for cell in cells:
+            if _is_plain(cell.cell_contents):
+                cell.cell_contents = _jitted(cell.cell_contents, tag, done)
+    return done[function]
+
+
+def _is_plain(value: object) -> bool:
+    """Whether this is a Python function of which numba has no version of its own."""
+    return isinstance(value, FunctionType) and (value.__module__ or "").partition(".")[0] != "numpy"
+
+
+def _names(code: CodeType) -> list[str]:
+    return [
+        *code.co_names,
+        *(name for inner in code.co_consts if isinstance(inner, CodeType) for name in _names(inner)),
+    ]
+
+
+def _fingerprint(value: Any, seen: set[object], attributes: Sequence[str] = ()) -> Iterator[bytes]:
+    """All that compiled code depends on: bytecode, and the values that it names, in whatever file they are."""
+    value = getattr(value, "py_func", value)  # the author may have compiled a helper already
+    if isinstance(value, CodeType):
+        yield value.co_code + repr((value.co_names, value.co_argcount)).encode()
+        parts = list(value.co_consts)
+    elif isinstance(value, ModuleType) or _is_plain(value):
+        if (key := (value, *attributes) if isinstance(value, ModuleType) else value) in seen:
+            return
+        seen.add(key)
+        if isinstance(value, ModuleType):
+            parts = [vars(value)[name] for name in attributes if name in vars(value)]
+        else:
+            attributes = _names(value.__code__)
+            parts = [value.__code__, value.__defaults__, *(cell.cell_contents for cell in value.__closure__ or ())]
+            parts += [value.__globals__[name] for name in attributes if name in value.__globals__]
+    else:
+        yield pickle.dumps(value)
+        return
+    for part in parts:
+        yield from _fingerprint(part, seen, attributes)
+
+
+def _several(result: Any) -> Any:
+    """The result as a tuple, in compiled code, so that a function with one result can return it bare."""
+
+
+def _power(base: Any, exponent: Any) -> Any:
+    base, exponent = full(base), full(exponent)
+    size = where(exponent == 0.0, 1.0, exp(exponent * log(absolute(base))))
+    half = 0.5 * exponent
+    odd = absolute(half - ((half + 1.5 * 2**52) - 1.5 * 2**52))  # 0 for an even exponent, ½ for an odd one
+    return size * where(base < 0.0, where(odd == 0.0, 1.0, where(odd == 0.5, -1.0, np.nan)), 1.0)
+
+
+def _whole_power(base: Any, exponent: Any) -> Any:
+    result = full(1.0)
+    for _ in range(abs(exponent)):
+        result *= base
+    return result if exponent >= 0 else 1.0 / result
+
+
+@cache
+def _teach_lanes_mathematics() -> None:
+    def teach(functions: Sequence[Any], choose: Callable[..., Any]) -> None:
+        for function in functions:
+            overload(function, strict=False, jit_options={"forceinline": True, **_OPTIONS})(choose)
+
+    def unary(body: Any) -> Callable[..., Any]:
+        return lambda a: (lambda a: body(a)) if a.name == "lanes" else None
+
+    def binary(body: Any) -> Callable[..., Any]:
+        return lambda a, b: (lambda a, b: body(a, b)) if "lanes" in (a.name, b.name) else None
+
+    def power(a: Any, b: Any) -> Any:
+        return (_whole_power if isinstance(b, types.Integer) else _power) if "lanes" in (a.name, b.name) else None
+
+    teach(
+        [_several],
+        lambda a: (lambda a: a) if isinstance(a, types.BaseTuple | types.List | types.Array) else lambda a: (a,),
+    )
+    teach([math.exp, np.exp], unary(exp))
+    teach([math.log, np.log], unary(log))
+    teach([math.sqrt, np.sqrt], unary(sqrt))
+    teach([abs, math.fabs, np.abs], unary(absolute))
+    teach([min], binary(minimum))
+    teach([max], binary(maximum))
+    teach([operator.pow], power)

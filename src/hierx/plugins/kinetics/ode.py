@@ -1,0 +1,167 @@
+"""Unit models written as ordinary differential equations."""
+
+import inspect
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from typing import Any, ClassVar
+
+import numpy as np
+from pydantic import Field, FiniteFloat
+
+from hierx.core import lanes
+from hierx.core.arrays import FloatArray
+from hierx.core.contracts.unit_model import Batch, Needs
+from hierx.core.exceptions import InputError
+from hierx.core.registry import choices
+from hierx.core.unit import Unit
+from hierx.plugins.kinetics.cash_karp import RESULTS, TIME, System
+from hierx.plugins.kinetics.dosed import DosedModel, batch_of, dose_error
+from hierx.plugins.kinetics.equations import compiled
+from hierx.plugins.kinetics.plan import ABSENT, pack
+from hierx.plugins.kinetics.schedule import Dosing
+from hierx.plugins.kinetics.solver import MATRIX, Wiring, solve
+from hierx.plugins.kinetics.stiff import StiffSolver
+
+
+class OdeModel(DosedModel):
+    """A model for which the author names the `states`, lists the `parameters` and writes plain functions of numbers.
+
+    `rhs` returns each state's derivative, without the doses; `outputs` returns each endpoint's prediction; `initial`,
+    if there is one, returns each state's starting value. They take no `self`. Each argument is filled by its name:
+    a state, a parameter, a constant, a measured input, a numeric setting, or the time `t`.
+    """
+
+    states: ClassVar[tuple[str, ...]] = ()
+    """A dose goes to the first, unless it names another."""
+    endpoints: ClassVar[tuple[str, ...]] = ("dv",)
+    constants: ClassVar[tuple[str, ...]] = ()
+    """Columns with one number for each unit."""
+    inputs: ClassVar[tuple[str, ...]] = ()
+    """Measured columns, interpolated linearly and held constant beyond their first and last samples."""
+    dosed: ClassVar[bool] = True
+    rhs: ClassVar[Callable[..., Any] | None] = None
+    outputs: ClassVar[Callable[..., Any] | None] = None
+    initial: ClassVar[Callable[..., Any] | None] = None
+
+    start_time: FiniteFloat | None = None
+    """When the states have their initial values. By default, at each unit's first dose, sample or input."""
+    tolerance: float = Field(1e-7, ge=1e-12, le=1e-3)
+    """The relative error allowed in one step of the ODE solver."""
+    max_steps: int = Field(10_000, ge=1, le=1_000_000)
+    """The most steps that a solver may take between two events. Past it, the draw is rejected."""
+
+    def needs(self) -> Needs:
+        return Needs(
+            doses=self.dosed,
+            constants=self.constants,
+            inputs=self.inputs,
+            endpoints=self.endpoints,
+            compartments=self.states if self.dosed else (),
+            modelled_duration="duration" in self._names(),
+        )
+
+    def prepare(self, unit: Unit) -> Unit:
+        unit = super().prepare(unit)
+        self._check_equations()
+        where = f"{unit.source}, unit {unit.label!r}"
+        for name in self.inputs:
+            if name not in unit.inputs or not unit.inputs[name].times.size:
+                raise InputError(f"{where}: the input `{name}` has no values. Add them, or exclude the unit.")
+        for dose in unit.doses:
+            if dose.steady_state_interval and (self.inputs or "t" in _arguments(type(self).rhs)):
+                raise dose_error(unit, dose, "is at steady state, but these equations depend on time. List each dose.")
+        first = min([*unit.times, *(dose.time for dose in unit.doses)], default=np.inf)
+        if self.start_time is not None and first < self.start_time:
+            raise InputError(f"{where}: time {first:g} is before `start_time`. Lower that, or ignore the row.")
+        return unit
+
+    def bind(self, units: Sequence[Unit]) -> Batch:
+        names, settings, rows = self._names(), self._settings(), self._frame_rows()
+        main, *others = self.needs().compartments or self.states
+        used = {dose.compartment for unit in units for dose in unit.doses}
+        compartments = [main, *(name for name in others if name in used)]
+        n_own, first_transit = len(self.states), len(self.states) + len(self.inputs)
+        n_states = first_transit + self._transits()
+        entry, *targets = (self.states.index(self._state_of(name)) for name in compartments)
+        targets = [first_transit if self._transits() else entry, *targets, *range(n_own, first_transit)]
+        constants = [[*(unit.constants[name] for name in self.constants), *settings.values()] for unit in units]
+        wiring = Wiring(
+            np.array(targets, dtype=np.int64),
+            np.concatenate([unit.endpoints for unit in units], dtype=np.int64),
+            np.array(constants, dtype=float),
+            self._timing(),
+            names.index("mtt") if self._transits() else ABSENT,
+        )
+        first_state = rows[self.states[0]]
+        frame = lanes.filled(0.0, first_state + n_states, lanes.WIDTH)
+        work = lanes.filled(0.0, MATRIX + n_states, n_states, lanes.WIDTH)
+        layout = (self._first_value(), first_state, n_own, first_transit, entry)
+        stiff = StiffSolver(System(*self._addresses(), 0, *layout, self.max_steps, self.tolerance), frame, work)
+        plan = pack(self._dosing(compartments), units, len(targets), fixed=False)
+        solved = batch_of(solve, plan, stiff.system, wiring, frame, work)
+
+        def batch(theta: FloatArray) -> FloatArray:
+            result = solved(theta)
+            stiff.reraise()
+            return result
+
+        return batch
+
+    def _dosing(self, compartments: Sequence[str]) -> Dosing:
+        inputs = {name: channel for channel, name in enumerate(self.inputs, len(compartments))}
+        return replace(super()._dosing(compartments), inputs=inputs, start=self.start_time)
+
+    def _state_of(self, compartment: str) -> str:
+        return compartment
+
+    def _transits(self) -> int:
+        """The number of compartments, with the mean transit time `mtt`, that the route's doses pass first."""
+        return 0
+
+    def _settings(self) -> Mapping[str, float]:
+        taken = {*self._names(), *self.constants, *self.states, *self.inputs, *OdeModel.model_fields}
+        return {name: value for name, value in self if isinstance(value, int | float) and name not in taken}
+
+    def _first_value(self) -> int:
+        return RESULTS + max(len(self.states), len(self.endpoints))
+
+    def _frame_rows(self) -> dict[str, int]:
+        names = [*self._names(), *self.constants, *self._settings(), *self.states, *self.inputs]
+        if not self.states or type(self).rhs is None or type(self).outputs is None:
+            raise InputError(f"the model {self.kind!r} needs `states`, `rhs` and `outputs`. Add what is missing.")
+        if repeated := sorted({name for name in names if ["t", *names].count(name) > 1}):
+            raise InputError(f"the model {self.kind!r} uses {repeated[0]!r} for two things. Rename one.")
+        return {"t": TIME} | {name: row for row, name in enumerate(names, self._first_value())}
+
+    def _check_equations(self) -> None:
+        self._addresses()
+
+    def _addresses(self) -> tuple[int, int, int]:
+        model, rows = type(self), self._frame_rows()
+        before_start = {name: row for name, row in rows.items() if name not in self.states}
+        return (
+            _address(model.rhs, rows, len(self.states)),
+            _address(model.outputs, rows, len(self.endpoints)),
+            _address(model.initial, before_start, len(self.states)),
+        )
+
+
+def _arguments(function: Any) -> Sequence[str]:
+    code = getattr(function, "py_func", function).__code__
+    return code.co_varnames[: code.co_argcount]
+
+
+def _address(function: Any, rows: Mapping[str, int], n_results: int) -> int:
+    if function is None:
+        return 0
+    function = getattr(function, "py_func", function)
+    if not inspect.isfunction(function):
+        raise InputError(f"{function!r} is not a plain function. Write it with `def`, and without `self`.")
+    for name in _arguments(function):
+        if name not in rows:
+            raise InputError(
+                f"{function.__code__.co_filename}, line {function.__code__.co_firstlineno}: `{function.__name__}` "
+                f"takes {name!r}, which the model cannot supply. {choices(name, rows)}"
+            )
+    arguments = tuple(rows[name] for name in _arguments(function))
+    return int(compiled(function, arguments, tuple(range(RESULTS, RESULTS + n_results))).address)

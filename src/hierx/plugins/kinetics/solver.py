@@ -1,0 +1,205 @@
+"""Take an ODE system through its units' events, restarting the integration at each."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from hierx.core.arrays import FloatArray, IntArray
+from hierx.core.compiler import kernel
+from hierx.core.lanes import WIDTH, Lanes, absolute, any_lane, full, load, maximum, store, where
+from hierx.plugins.kinetics import cash_karp
+from hierx.plugins.kinetics.cash_karp import (
+    COMMON_FLOOR,
+    INFLOW,
+    PEAK,
+    RESULTS,
+    STATE,
+    STEP,
+    TIME,
+    TRANSIT_RATE,
+    System,
+    advance,
+    call,
+)
+from hierx.plugins.kinetics.plan import (
+    BOLUS,
+    FIRST,
+    FIRST_PASSAGE,
+    LAGGED,
+    LAST,
+    LENGTH,
+    LEVELS,
+    ORIGIN,
+    RATE,
+    SAMPLE,
+    START,
+    Plan,
+    Timing,
+    arrange,
+    optional,
+)
+from hierx.plugins.kinetics.schedule import CONTINUED, CYCLE
+
+GUESS, IMAGE, SIZE, CHANGE, MATRIX = range(cash_karp.N_SLOTS, cash_karp.N_SLOTS + 5)  # further slots of `work`
+MAX_NEWTON_STEPS = 25
+NUDGE = 1e-4  # for finite differences, as a share of a state's size
+
+
+class Wiring(NamedTuple):
+    targets: IntArray  # the state that each channel feeds
+    endpoints: IntArray  # for each sample
+    constants: FloatArray  # [unit, constant]
+    timing: Timing
+    transit_time: int  # its place among the parameters
+
+
+@kernel
+def _expose(system: System, frame: FloatArray, work: FloatArray, time: Lanes) -> None:
+    store(frame, TIME, time)
+    for state in range(work.shape[1]):
+        store(frame, system.first_state + state, load(work, (STATE, state)))
+
+
+@kernel
+def _traverse(
+    plan: Plan,
+    system: System,
+    wiring: Wiring,
+    frame: FloatArray,
+    work: FloatArray,
+    passage: int,
+    clock: Lanes,
+    fraction: Lanes,
+    row: int,
+    out: FloatArray,
+) -> None:
+    """Take work[STATE] through one passage, and write its samples to out[sample, row]."""
+    steps, targets = plan.steps, wiring.targets
+    store(frame, STEP, np.inf)
+    for state in range(work.shape[1]):
+        store(work, (PEAK, state), 0.0)
+    for step in range(int(plan.passages[passage, FIRST]), int(plan.passages[passage, LAST])):
+        length = load(steps, (step, LENGTH))
+        if any_lane(length > 0.0):
+            for state in range(work.shape[1]):
+                store(work, (INFLOW, state), 0.0)
+            for channel in range(targets.size):
+                rate = load(steps, (step, RATE + 2 * channel)) * (full(1.0) if channel else fraction)
+                store(work, (INFLOW, targets[channel]), load(work, (INFLOW, targets[channel])) + rate)
+            advance(system, frame, work, clock, length)
+            clock += length
+        if any_lane(load(steps, (step, SAMPLE)) >= 0.0):
+            _expose(system, frame, work, clock)
+            call(system.outputs, frame)
+            failed = full(0.0)
+            for state in range(work.shape[1]):
+                failed += 0.0 * load(work, (STATE, state))
+            store(frame, TIME, failed)
+            for lane in range(WIDTH):
+                sample = int(steps[step, SAMPLE, lane])
+                if sample >= 0:
+                    out[sample, row + lane] = frame[RESULTS + wiring.endpoints[sample], lane] + frame[TIME, lane]
+        for channel in range(targets.size):
+            bolus = load(steps, (step, BOLUS + 2 * channel)) * (full(1.0) if channel else fraction)
+            store(work, (STATE, targets[channel]), load(work, (STATE, targets[channel])) + bolus)
+
+
+@kernel
+def _solve_in_place(work: FloatArray) -> None:
+    """work[CHANGE] = MATRIX⁻¹ · work[CHANGE]. A stable system's I − Jacobian needs no pivoting."""
+    n_states = work.shape[1]
+    for pivot in range(n_states):
+        for other in range(n_states):
+            if other != pivot:
+                factor = load(work, (MATRIX + other, pivot)) / load(work, (MATRIX + pivot, pivot))
+                for column in range(pivot, n_states):
+                    place = (MATRIX + other, column)
+                    store(work, place, load(work, place) - factor * load(work, (MATRIX + pivot, column)))
+                store(work, (CHANGE, other), load(work, (CHANGE, other)) - factor * load(work, (CHANGE, pivot)))
+    for state in range(n_states):
+        store(work, (CHANGE, state), load(work, (CHANGE, state)) / load(work, (MATRIX + state, state)))
+
+
+@kernel
+def _settle(
+    plan: Plan,
+    system: System,
+    wiring: Wiring,
+    frame: FloatArray,
+    work: FloatArray,
+    passage: int,
+    fraction: Lanes,
+    out: FloatArray,
+) -> None:
+    """Find the states that one cycle of doses leaves unchanged, by Newton's method; NaN where there are none."""
+    n_states, settled = work.shape[1], full(0.0) > 0.0
+    for state in range(n_states):
+        store(work, (GUESS, state), load(work, (STATE, state)))
+    for _ in range(MAX_NEWTON_STEPS):
+        for nudged in range(-1, n_states):
+            for state in range(n_states):
+                nudge = NUDGE * load(work, (SIZE, state)) if state == nudged else full(0.0)
+                store(work, (STATE, state), where(settled, np.nan, load(work, (GUESS, state)) + nudge))
+            _traverse(plan, system, wiring, frame, work, passage, full(0.0), fraction, 0, out)
+            largest = full(1e-280)
+            for state in range(n_states):
+                largest = maximum(largest, load(work, (PEAK, state)))
+            for state in range(n_states):
+                value = load(work, (STATE, state))
+                if nudged < 0:
+                    store(work, (IMAGE, state), value)
+                    store(work, (CHANGE, state), value - load(work, (GUESS, state)))
+                    store(work, (SIZE, state), load(work, (PEAK, state)) + COMMON_FLOOR * largest)
+                else:
+                    slope = (value - load(work, (IMAGE, state))) / (NUDGE * load(work, (SIZE, nudged)))
+                    store(work, (MATRIX + state, nudged), (1.0 + 1e-9) * (state == nudged) - slope)
+        _solve_in_place(work)
+        moving = full(0.0) > 0.0
+        for state in range(n_states):
+            guess, change, image = load(work, (GUESS, state)), load(work, (CHANGE, state)), load(work, (IMAGE, state))
+            moving |= absolute(change) > 100 * system.tolerance * load(work, (SIZE, state))
+            # An overshoot through zero could leave the range in which the equations make sense.
+            store(
+                work,
+                (GUESS, state),
+                where(settled, guess, where((guess + change) * image < 0.0, image, guess + change)),
+            )
+        settled |= ~moving
+        if not any_lane(~settled):
+            break
+    for state in range(n_states):
+        store(work, (STATE, state), where(settled, load(work, (GUESS, state)), np.nan))
+
+
+@kernel
+def solve(
+    plan: Plan, system: System, wiring: Wiring, frame: FloatArray, work: FloatArray, theta: FloatArray, out: FloatArray
+) -> None:
+    units, passages, steps, _ = plan
+    timing, n_transits = wiring.timing, work.shape[1] - system.first_transit
+    for unit in range(theta.shape[0]):
+        for constant in range(wiring.constants.shape[1]):
+            store(frame, system.first_value + theta.shape[1] + constant, wiring.constants[unit, constant])
+        for row in range(0, theta.shape[2], WIDTH):
+            for parameter in range(theta.shape[1]):
+                store(frame, system.first_value + parameter, load(theta, (unit, parameter, row)))
+            store(frame, TRANSIT_RATE, n_transits / optional(theta, unit, wiring.transit_time, row, 1.0))
+            lag = optional(theta, unit, timing.tlag, row, 0.0)
+            fraction = optional(theta, unit, timing.bioavailability, row, 1.0)
+            blank = arrange(steps, plan, unit, lag, optional(theta, unit, timing.duration, row, 0.0))
+            for passage in range(units[unit, FIRST_PASSAGE], units[unit + 1, FIRST_PASSAGE]):
+                clock = passages[passage, START] + (lag if passages[passage, LAGGED] else full(0.0))
+                if passages[passage, ORIGIN] != CONTINUED:
+                    for state in range(work.shape[1]):
+                        measured = system.n_own <= state < system.first_transit
+                        level = passages[passage, LEVELS + state - system.n_own] if measured else 0.0
+                        store(work, (STATE, state), blank + level)
+                    if system.initial:
+                        _expose(system, frame, work, clock)
+                        call(system.initial, frame)
+                        for state in range(system.n_own):
+                            store(work, (STATE, state), blank + load(frame, RESULTS + state))
+                if passages[passage, ORIGIN] == CYCLE:
+                    _settle(plan, system, wiring, frame, work, passage, fraction, out)
+                else:
+                    _traverse(plan, system, wiring, frame, work, passage, clock, fraction, row, out)

@@ -1,0 +1,84 @@
+"""Hand the rows on which Cash–Karp makes too little progress to SciPy's LSODA."""
+
+import ctypes
+import warnings
+
+import numpy as np
+
+from hierx.core.arrays import FloatArray
+from hierx.core.compiler import kernel
+from hierx.core.lanes import store
+from hierx.plugins.kinetics.cash_karp import (
+    COMMON_FLOOR,
+    OWN_FLOOR,
+    PEAK,
+    SLOPES,
+    STATE,
+    STIFF_FOR,
+    STIFF_FROM,
+    TIME,
+    System,
+    find_slopes,
+)
+
+MARGIN = 0.02  # LSODA needs a tighter tolerance than Cash–Karp for the same accuracy
+
+
+class StiffSolver:
+    """The kernel calls back into Python for one stretch between events, so that doses are handled in one place."""
+
+    def __init__(self, system: System, frame: FloatArray, work: FloatArray) -> None:
+        self._callback = ctypes.CFUNCTYPE(None, ctypes.c_void_p)(self._serve)
+        self.system = system._replace(stiff=ctypes.cast(self._callback, ctypes.c_void_p).value or 0)
+        self._frame, self._work = frame, work
+        self._raised: BaseException | None = None
+
+    def reraise(self) -> None:
+        """An exception, such as Ctrl-C, cannot pass through compiled code. Call this when the kernel is done."""
+        raised, self._raised = self._raised, None
+        if raised is not None:
+            raise raised
+
+    def _serve(self, _: int) -> None:
+        try:
+            for lane in np.flatnonzero(self._frame[STIFF_FOR] > 0).tolist():
+                self._work[STATE, :, lane] = np.nan if self._raised else self._solve(lane)
+        except BaseException as error:
+            self._raised = error
+
+    def _solve(self, lane: int) -> FloatArray | float:
+        from scipy.integrate import ODEintWarning, odeint
+
+        system, frame, work = self.system, self._frame, self._work
+        peak, tolerance = work[PEAK, :, lane], MARGIN * system.tolerance
+        largest = max(peak.max(), 1e-280)
+        with warnings.catch_warnings(action="error", category=ODEintWarning):
+            try:
+                path = odeint(
+                    _slopes,
+                    work[STATE, :, lane],
+                    [0.0, frame[STIFF_FOR, lane]],
+                    args=(tuple(system), frame, work, lane),
+                    rtol=tolerance,
+                    atol=tolerance * (OWN_FLOOR * peak + COMMON_FLOOR * largest),
+                    tcrit=[frame[STIFF_FOR, lane]],
+                    mxstep=system.max_steps,
+                )
+            except ODEintWarning:
+                return np.nan
+        return path[-1]
+
+
+@kernel
+def _slopes(
+    states: FloatArray, elapsed: float, system: System, frame: FloatArray, work: FloatArray, lane: int
+) -> FloatArray:
+    system = System(*system)  # a plain tuple is the quicker to pass
+    store(frame, TIME, frame[STIFF_FROM, lane] + elapsed)
+    for state in range(states.size):
+        store(frame, system.first_state + state, states[state])
+    find_slopes(system, frame, work, SLOPES)
+    slopes = np.empty(states.size)
+    for state in range(states.size):
+        slopes[state] = work[SLOPES, state, lane]
+    return slopes
