@@ -49,6 +49,11 @@ def test_the_way_of_saving_changes_nothing(file, way):
     assert contents(read(events=file(SAVED[way]))) == contents(clean)
 
 
+def test_notes_name_the_file_without_its_folders(file):
+    notes = read(events=file(SAVED["title"])).notes
+    assert notes == ("Columns read from table1.csv: TIME, AMT, DV.", "Skipped 2 rows of table1.csv: above the header.")
+
+
 def test_workbooks_and_typed_pandas_tables(file, tmp_path):
     frame, clean = pd.read_csv(io.StringIO(CLEAN), na_values="."), contents(read(events=file(CLEAN)))
     for same in (frame, frame.set_index("ID"), frame.convert_dtypes(), frame.astype({"ID": "category"})):

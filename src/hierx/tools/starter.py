@@ -77,7 +77,8 @@ def starter_study(
 
 
 def _model_settings(model: UnitModel, table: Table, dataset: Dataset) -> dict[str, Any]:
-    fields, settings = type(model).model_fields, {}
+    fields = type(model).model_fields
+    settings: dict[str, Any] = {}
     if "glucose_unit" in fields:
         settings |= glucose_units(dataset.units)
     if "route" in fields:
@@ -91,13 +92,13 @@ def _error_and_priors(model: Model, dataset: Dataset) -> dict[str, Any]:
     if not (isinstance(model.plugin, CurveModel) and "route" in type(model.plugin).model_fields):
         return {}  # the defaults of the other models are in known units
     is_sparse = len(dataset.units) > 1 and np.median([len(unit) for unit in dataset.units]) <= len(model.names)
-    scales = kinetic_scales(dataset.units)
-    priors = {
-        name: {"kind": "log_normal", "median": float(f"{scales[name]:.2g}"), "sd": PRIOR_SD}
-        for name in model.names
-        if name in scales
-    }
+    priors = {name: prior for name, prior in _scaled_priors(dataset).items() if name in model.names}
     return {"error": {"kind": model.plugin.error.kind, "shared": bool(is_sparse)}, "priors": priors}
+
+
+def _scaled_priors(dataset: Dataset) -> dict[str, dict[str, Any]]:
+    scales = kinetic_scales(dataset.units).items()
+    return {name: {"kind": "log_normal", "median": float(f"{size:.2g}"), "sd": PRIOR_SD} for name, size in scales}
 
 
 def _lines(file: str, guess: Guess, model: Mapping[str, Any], dataset: Dataset | None) -> Iterator[str]:
@@ -108,11 +109,14 @@ def _lines(file: str, guess: Guess, model: Mapping[str, Any], dataset: Dataset |
     yield from _entries({guess.layout: file} | guess.settings, COMMENTS | labels)
     yield "\n[model]"
     yield from _entries({key: value for key, value in model.items() if key != "priors"}, COMMENTS)
-    if priors := model.get("priors"):
+    if dataset is not None and (priors := model.get("priors")):
         yield "\n# For fitting each unit alone: wide, and centred on rough values in the data's own units."
         yield "# Population models divide them out. A parameter that is not listed has the model's default."
         yield "[model.priors]"
         yield from _entries(priors, {})
+        yield "# For other models. List only parameters that the model has: michaelis_menten has no cl."
+        others = {name: prior for name, prior in _scaled_priors(dataset).items() if name in ("q", "v2", "vmax", "km")}
+        yield from (f"# {_pair(name, prior)}" for name, prior in others.items() if name not in priors)
     if dataset is not None and len(dataset.units) < 3:
         yield "\n# There are too few units for a population model, so each is only fitted alone."
         return

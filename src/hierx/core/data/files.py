@@ -70,7 +70,7 @@ def _read_file(path: Path, setting: str, settings: DataSettings, expected: set[s
         separator = ""
     else:
         above, header, body, separator = _read_text(path, settings.encoding, expected)
-    remarks.skipped[str(path), "above the header"] += above
+    remarks.skipped[path.name, "above the header"] += above
     return replace(_as_table(str(path), header, body, above + 2, settings, remarks), separator=separator)
 
 

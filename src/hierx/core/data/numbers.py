@@ -41,7 +41,7 @@ def parse_numbers(texts: Any, decimal: str | None, table_uses_commas: Callable[[
         texts = ["" if "." in text else text for text in texts]
     texts = np.array(texts, dtype=object)
     values = np.array(pd.to_numeric(texts, errors="coerce"), dtype=float)
-    finite = np.isfinite(values)
+    finite = np.abs(values) < 1e100  # beyond this, sums and products overflow
     values[finite] = texts[finite].astype(float)  # pandas' own conversion can be off in the last digit
     return np.where(finite, values, np.nan)
 

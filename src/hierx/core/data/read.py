@@ -185,7 +185,7 @@ def _keyed(table: Table, explained: set[str]) -> Groups:
         )
     if len(groups.columns) < len(table.settings.unit):
         shared = f"units with the same {listed(groups.columns)}" if groups.columns else "all units"
-        table.remarks.notes.append(f"The rows of {table.name} are shared by {shared}.")
+        table.remarks.notes.append(f"The rows of {table.title} are shared by {shared}.")
     return groups
 
 
@@ -202,7 +202,7 @@ def _covariate_sources(
         roles.append(response)
     columns = _role_columns(table, roles)
     table.remarks.notes.insert(
-        0, f"Columns read from {table.name}: {listed([c for c in table.cells if c in columns], 30)}."
+        0, f"Columns read from {table.title}: {listed([c for c in table.cells if c in columns], 30)}."
     )
     sources = [Source(table, units, np.arange(kept.size), columns, None if is_events else times)]
     if side := tables.get("covariates"):

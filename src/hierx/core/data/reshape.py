@@ -28,7 +28,7 @@ def apply_ignore_rules(tables: dict[str, Table]) -> dict[str, Table]:
         table = tables[name]
         matched = np.all([_matches(table, column, condition) for column, condition in rule.items()], axis=0)
         if not matched.any():
-            table.remarks.warnings.append(f"Rule {number} of data.ignore matches no row of {table.name}.")
+            table.remarks.warnings.append(f"Rule {number} of data.ignore matches no row of {table.title}.")
         if matched.all():
             raise main.settings.fault(f"ignore[{number}]", f"no row of {table.name} is left. Narrow the rule.")
         tables[name] = table.skip(matched, f"rule {number} of data.ignore ({listed(rule)})")

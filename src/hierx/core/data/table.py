@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
@@ -51,12 +52,17 @@ class Table:
     def __len__(self) -> int:
         return self.rows.size
 
+    @property
+    def title(self) -> str:
+        """The name without its folders, for remarks: these end up in reports, which get passed on."""
+        return Path(self.name).name
+
     def take(self, which: BoolArray | IntArray) -> Self:
         cells = {name: column[which] for name, column in self.cells.items()}
         return replace(self, cells=cells, rows=self.rows[which], files=self.files[which])
 
     def count(self, which: BoolArray, reason: str) -> None:
-        self.remarks.skipped[self.name, reason] += int(which.sum())
+        self.remarks.skipped[self.title, reason] += int(which.sum())
 
     def skip(self, which: BoolArray, reason: str) -> Self:
         self.count(which, reason)
