@@ -31,7 +31,7 @@ def run(
         if folder:
             refuse_unsafe_folder(folder)
         with Workers(sampling.workers, sampling.scheduler, study.plugins) as workers, open_store(folder) as store:
-            results = assemble(Runner(plan, store, workers, shown).run())
+            results = assemble(Runner(plan, store, workers, shown).run(), store)
             if folder:
-                save_results(results, folder, None)
+                save_results(results, folder, study.report)
     return results

@@ -59,6 +59,19 @@ def run(
 
 
 @command
+def report(
+    folder: Annotated[Path, typer.Argument(metavar="DIR", help="A results folder.")],
+    figures: Annotated[str | None, typer.Option(help="Also write each figure to DIR/figures: pdf, svg or png.")] = None,
+) -> None:
+    """Draw report.html again from stored results, without sampling."""
+    results = hierx.load_results(folder)
+    if figures:
+        print(f"Wrote {len(results.save_figures(folder / 'figures', figures))} figures to {folder / 'figures'}")
+    results.save_report(folder / "report.html")
+    print(f"Wrote {folder / 'report.html'}")
+
+
+@command
 def init(
     data: Annotated[Path, typer.Argument(help="A data file.")],
     out: Annotated[Path, typer.Option(help="The study file to write.")] = Path("study.toml"),
@@ -68,6 +81,15 @@ def init(
     """Write a commented study file for a data file."""
     hierx.starter_study(data, out, model=model, endpoint=endpoint)
     print(f"Wrote {out}. Read it over, then run `hierx run` on it.")
+
+
+@command
+def example(
+    name: Annotated[str, typer.Argument(help="The example's name, such as aspart or minimal_model.")],
+    folder: Annotated[Path, typer.Argument(metavar="DIR", help="The folder to copy it into.")],
+) -> None:
+    """Copy a worked example, with its simulated data. No file is overwritten."""
+    print(f"Copied the example to {hierx.copy_example(name, folder)}")
 
 
 @command
@@ -82,6 +104,52 @@ def predict(study: StudyFile, at: Annotated[str, typer.Option(help="Parameter va
     from hierx.core.csv_text import write_csv
 
     write_csv(hierx.predict(hierx.load_study(study), at), sys.stdout)
+
+
+@command
+def simulate(
+    study: StudyFile,
+    scenario: Annotated[Path | None, typer.Option(help="A file with the true values, or a new regimen.")] = None,
+    prior: Annotated[bool, typer.Option("--prior", help="Draw the truth from the study's priors.")] = False,
+    posterior: Annotated[Path | None, typer.Option(help="Draw the truth from the fit in this folder.")] = None,
+    population: Annotated[str | None, typer.Option(help="The population model. Default: the first.")] = None,
+    replicates: Annotated[int, typer.Option(help="How many data sets.")] = 1,
+    seed: Annotated[int | None, typer.Option(help="In place of the study's seed.")] = None,
+    out: Annotated[Path, typer.Option(help="A new folder.")] = Path("simulated"),
+) -> None:
+    """Simulate data sets for a study, each with its truth and a study file."""
+    given = {"prior": prior, "posterior": posterior and posterior.absolute(), "population": population}
+    made = hierx.simulate(study, scenario, out, replicates, seed, **{key: each for key, each in given.items() if each})
+    populations, units = sum(each.rejected_populations for each in made), sum(each.redrawn_units for each in made)
+    if populations or units:
+        print(f"Ruled out by the model or its priors, and drawn again: {populations:,} populations, {units:,} units.")
+    print(f"Simulated data are in {out}")
+
+
+@command
+def compare(
+    comparison: Annotated[Path, typer.Argument(metavar="FILE", help="The scenarios and methods.")],
+    out: Annotated[Path, typer.Option(help="The folder. Replicates that it holds are reused.")] = Path("comparison"),
+    replicates: Annotated[int | None, typer.Option(help="In place of the file's number.")] = None,
+    workers: Annotated[int | None, typer.Option(help="Processes to use. Default: one for each core.")] = None,
+    quiet: Annotated[bool, typer.Option("--quiet", help="Show no progress.")] = False,
+) -> None:
+    """Simulate and re-estimate over scenarios, replicates and methods."""
+    overrides = {} if replicates is None else {"replicates": replicates}
+    result = hierx.compare(comparison, out, not quiet, workers, **overrides)
+    print(f"{result!r}\n\nTables and figures are in {out}")
+    raise typer.Exit(result.status)
+
+
+@command
+def export(
+    results: Annotated[Path, typer.Argument(help="A results folder.")],
+    population: Annotated[str | None, typer.Option(help="Or `stage1`, or a method. Default: the first.")] = None,
+    out: Annotated[Path, typer.Option(help="The file to write.")] = Path("posterior.nc"),
+) -> None:
+    """Write a fit's draws as an ArviZ netCDF file."""
+    hierx.to_arviz(results, population, out)
+    print(f"Wrote {out}")
 
 
 @command

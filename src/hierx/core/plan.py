@@ -7,6 +7,7 @@ from hierx.core.data.dataset import Dataset
 from hierx.core.data.read import read_dataset
 from hierx.core.exceptions import InputError, placed
 from hierx.core.model import Model
+from hierx.core.output.columns import refuse_clashing_columns
 from hierx.core.registry import choices
 from hierx.core.stage1.fit import Stage1
 from hierx.core.stage2.design import build_design
@@ -38,6 +39,7 @@ def plan_study(study: Study) -> Plan:
         datasets[name] = read_dataset(study.data, model, study.used_columns())
     plan = Plan(study, stages, datasets)
     with placed(study.source):
+        refuse_clashing_columns(study, [(stages[name].model, datasets[name]) for name in stages])
         known = list(dict.fromkeys(name for stage in stages.values() for name in stage.model.names))
         for name in study.hyperpriors.keys() - {"all", *known}:
             raise InputError(f"hyperpriors.{name}: no parameter has that name. {choices(name, ['all', *known])}")

@@ -1,10 +1,10 @@
 """What a run leaves: tables, draws and findings, in memory and in a folder."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 import pandas as pd
 
@@ -13,6 +13,9 @@ from hierx.core.arrays import FloatArray
 from hierx.core.csv_text import write_csv
 from hierx.core.exceptions import InputError
 from hierx.core.registry import choices
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 RESULTS_FILE = "results.h5"
 REPORT_FILE = "report.html"
@@ -71,6 +74,39 @@ class Results:
         table = keys.loc[keys.index.repeat(size)].reset_index(drop=True)
         return table.assign(draw=table.index % size, **{name: draws.ravel() for name, draws in values.items()})
 
+    @property
+    def figures(self) -> list[str]:
+        """The names of the figures that these results have."""
+        from hierx.report.figures import available
+
+        return available(self)
+
+    def figure(self, name: str, **options: Any) -> "Figure":
+        """One figure, such as `figure("fits", units=["3"])`. Save it with its own `savefig`."""
+        from hierx.report.figures import draw
+
+        return draw(self, name, **options)
+
+    def save_figures(self, folder: str | Path, format: str = "pdf") -> list[Path]:
+        """Write every figure into a folder, as pdf, svg or png."""
+        from hierx.report.figures import save_figures
+
+        return save_figures(self, Path(folder), format)
+
+    def save_report(self, path: str | Path) -> None:
+        """Write the report, as one self-contained HTML page."""
+        from hierx.report.page import write_report
+
+        write_report(self, Path(path))
+
+    def _repr_html_(self) -> str:
+        from hierx.report.page import notebook_html
+
+        return notebook_html(self)
+
+    def __dir__(self) -> list[str]:
+        return [*super().__dir__(), *self.tables]
+
     def __repr__(self) -> str:
         from hierx.core.terminal import summary
 
@@ -97,15 +133,15 @@ def refuse_unsafe_folder(folder: Path) -> None:
         archive.read(folder / RESULTS_FILE, "version", ())
 
 
-def save_results(results: Results, folder: Path, write_report: Callable[[Results, Path], object] | None) -> None:
+def save_results(results: Results, folder: Path, report: bool) -> None:
     """Replace the folder's result files. At any moment, those that are there come from one run."""
     staged = folder / "store" / "staged"
     staged.mkdir(exist_ok=True)
     names = [f"{name}.csv" for name in results.tables]
     for name, table in zip(names, results.tables.values(), strict=True):
         write_csv(table, staged / name)
-    if write_report:
-        write_report(results, staged / REPORT_FILE)
+    if report:
+        results.save_report(staged / REPORT_FILE)
         names.append(REPORT_FILE)
     archive.write(staged / RESULTS_FILE, {"results": results, "version": archive.FORMAT_VERSION})
     names.append(RESULTS_FILE)  # last in and first out, so its presence means that the rest are whole

@@ -1,45 +1,70 @@
 """Gather a run's tables, draws and findings into its results."""
 
+import platform
 from importlib.metadata import version
 
-import numpy as np
-
-from hierx.core.arrays import FloatArray
-from hierx.core.outcome import Analysis, Outcome
-from hierx.core.output import checks, estimates
+from hierx.core.outcome import Outcome
+from hierx.core.output import checks, estimates, labels, per_unit
+from hierx.core.output.curves import curves_table, drawn_units
+from hierx.core.output.flags import find_flags, flags_table
+from hierx.core.output.manuscript import manuscript_tables
+from hierx.core.output.predictive import predictive_table
+from hierx.core.output.remarks import remarks
+from hierx.core.output.residuals import PREDICTION_COLUMNS, fit_observations
+from hierx.core.output.sensitivity import sensitivity_table
+from hierx.core.output.views import views_of
 from hierx.core.results import Results
+from hierx.core.store import Store
 
 LIBRARIES = ("hierx-bayes", "numpy", "scipy", "numba", "pandas", "emcee")
 
 
-def assemble(outcome: Outcome) -> Results:
+def assemble(outcome: Outcome, store: Store | None = None) -> Results:
+    """`store` keeps any refits that the tables need."""
+    views, unit_columns = views_of(outcome), outcome.study.data.unit
+    fits = fit_observations(views)
+    flags = find_flags(views, fits)
     tables = {
         "units": estimates.units_table(outcome),
         "population": estimates.population_table(outcome),
         "inclusion": estimates.inclusion_table(outcome),
         "pools": checks.pools_table(outcome),
         "pool_checks": checks.pool_checks_table(outcome),
+        "individuals": per_unit.individuals_table(views, flags, unit_columns),
+        "flags": flags_table(flags, unit_columns),
     }
-    findings = list(checks.check_findings(outcome))
-    sources = {
-        name: (each, np.array([fit.sketch for fit in each.cohort.fits]))
-        for name, each in outcome.analyses.items()
-        if each.cohort.fits
+    where_they_apply = {
+        **manuscript_tables(outcome),
+        "sensitivity": sensitivity_table(outcome, store or Store(None)),
+        "predictions": estimates.stacked(
+            (each.table() for each in fits), ["analysis", *unit_columns, *PREDICTION_COLUMNS]
+        ),
     }
-    sources |= {name: (each.analysis, each.fit.z) for name, each in outcome.populations.items()}
+    tables |= {name: table for name, table in where_they_apply.items() if len(table)}
+    if outcome.study.methods:
+        tables["comparison"] = per_unit.comparison_table(views, flags, unit_columns)
+    findings = [*checks.check_findings(outcome), *remarks(outcome, flags)]
+    plot_tables = {
+        "analyses": labels.analyses_table(views),
+        "quantities": labels.quantities_table(views),
+        "endpoints": labels.endpoints_table(views),
+        "covariates": labels.covariates_table(outcome),
+        "curves": curves_table(views, drawn_units(views, flags), unit_columns),
+        "predictive": predictive_table(fits),
+    }
+    versions = {"python": platform.python_version()} | {name: version(name) for name in LIBRARIES}
     return Results(
         tables,
-        {},
+        plot_tables,
         {
             name: dict(zip(each.fit.draws.terms, each.fit.draws.values, strict=True))
             for name, each in outcome.populations.items()
         },
-        {name: _natural(analysis, z) for name, (analysis, z) in sources.items()},
-        {name: estimates.unit_keys(analysis) for name, (analysis, _) in sources.items()},
+        {
+            view.name: {each.name: each.natural(view.z[:, index]) for index, each in enumerate(view.model.parameters)}
+            for view in views
+        },
+        {view.name: view.keys for view in views},
         findings,
-        {"study": outcome.study.model_dump(mode="json"), "versions": {name: version(name) for name in LIBRARIES}},
+        {"study": outcome.study.model_dump(mode="json"), "versions": versions},
     )
-
-
-def _natural(analysis: Analysis, z: FloatArray) -> dict[str, FloatArray]:
-    return {each.name: each.natural(z[:, index]) for index, each in enumerate(analysis.cohort.model.parameters)}

@@ -1,0 +1,67 @@
+"""Whether a prior's bound cuts into an answer."""
+
+from collections.abc import Iterator
+from functools import lru_cache
+
+import numpy as np
+
+from hierx.core.arrays import BoolArray, FloatArray
+from hierx.core.contracts.parameter import Parameter
+from hierx.core.outcome import FittedPopulation
+from hierx.core.output.typical import flat_draws
+from hierx.core.output.views import View, is_error
+from hierx.core.randomness import generator
+
+MATTERS = 0.1  # the pull at which a bound is reported; a normal posterior reaches it about 2.2 SDs from its bound
+ERROR_MATTERS = 0.5  # the same for an error parameter, whose thin tail hardly touches the other answers
+WINDOW = 0.25  # the density at a bound is read over this many SDs
+LEAST_DRAWS = 5  # in that window
+POOL_DRAWS = 8000
+
+
+def pull(z: FloatArray, bound: float, parameter: Parameter) -> FloatArray:
+    """How many SDs the mean of θ would move if the bound moved out by one SD of z, from draws z[..., draw].
+
+    d mean / d bound is the density at the bound times the bound's distance from the mean. So this is large both for
+    a posterior that is pressed against its bound, and for a thin tail that runs a long way to it.
+    """
+    theta = parameter.natural(z)
+    near = np.count_nonzero(np.abs(z - bound) < WINDOW * z.std(axis=-1, keepdims=True), axis=-1)
+    with np.errstate(all="ignore"):
+        distance = np.abs(parameter.natural(np.array(bound)) - theta.mean(axis=-1)) / theta.std(axis=-1)
+    return np.where(near >= LEAST_DRAWS, near / (z.shape[-1] * WINDOW) * distance, 0.0)
+
+
+def unit_bounds(view: View) -> Iterator[tuple[Parameter, str, float, BoolArray]]:
+    """For each stage-1 bound: its parameter, side and value, and the units whose answer it cuts into."""
+    model, statistics, errors = view.model, view.statistics(), is_error(view.model)
+    cohort = view.analysis.cohort
+
+    @lru_cache(256)
+    def pooled(unit: int) -> FloatArray:
+        return cohort.pool(unit).sample(POOL_DRAWS, generator(cohort.stage1.seed, "bounds", view.units[unit].key))
+
+    for index, parameter in enumerate(model.parameters):
+        z, (mean, sd, low, _, high) = view.z[:, index], statistics[:, index].T
+        for side, bound in (("lower", model.space.low[index]), ("upper", model.space.high[index])):
+            if not np.isfinite(bound) or (errors[index] and side == "lower"):  # an error SD may well be nothing
+                continue
+            value, limit = float(parameter.natural(bound)), ERROR_MATTERS if errors[index] else MATTERS
+            if view.population:
+                cut = pull(z, bound, parameter) > limit
+            else:  # a thin tail shows only in the whole pool, which is read where the summaries hint at one
+                close = np.abs(z - bound).min(axis=1) < 2 * WINDOW * z.std(axis=1)
+                cut = close | ((sd > 0.35 * (high - low)) & (sd > 0.01 * np.abs(value - mean)))
+                for unit in np.flatnonzero(cut):
+                    cut[unit] = pull(pooled(int(unit))[index], bound, parameter) > limit
+            yield parameter, side, value, cut
+
+
+def pressed_sds(population: FittedPopulation) -> Iterator[tuple[str, str, float]]:
+    """Each SD that its hyperprior's upper bound cuts into: the parameter, the term and the bound."""
+    series = flat_draws(population.fit.draws)
+    for each in population.design.parameters:
+        bound = float(each.sd_prior.quantile(np.ones(1))[0])
+        for term in each.sd_terms if np.isfinite(bound) else ():
+            if pull(np.log(series[each.name, term]), np.log(bound), Parameter(term, each.sd_prior)) > MATTERS:
+                yield each.name, term, bound

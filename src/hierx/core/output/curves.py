@@ -1,0 +1,82 @@
+"""Smooth fitted curves with their bands, for the units that the report draws."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+
+from hierx.core.output.estimates import stacked
+from hierx.core.output.flags import Flag
+from hierx.core.output.residuals import BAND_DRAWS
+from hierx.core.output.thinning import MOST_DRAWN, evenly, flagged_and_spread
+from hierx.core.output.views import Curves, View, natural, quantiles
+from hierx.core.summary import PROBABILITIES
+from hierx.core.unit import Unit
+
+POINTS = 40
+CURVE_COLUMNS = ("endpoint", "time", "q2.5", "predicted", "q97.5")
+
+
+def drawn_units(views: Sequence[View], flags: Sequence[Flag]) -> list[tuple[str, ...]]:
+    """The keys of all units, or in a large study of flagged ones, poor fits first, and an even spread of the rest."""
+    keys = list(dict.fromkeys(unit.key for view in views if not view.population for unit in view.units))
+    flagged = (
+        flag.view.units[unit].key
+        for flag in sorted(flags, key=lambda flag: flag.name != "poor_fit")
+        for unit in np.flatnonzero(flag.raised)
+    )
+    return flagged_and_spread(keys, flagged, MOST_DRAWN)
+
+
+def curves_table(views: Sequence[View], keys: Sequence[tuple[str, ...]], unit_columns: Sequence[str]) -> pd.DataFrame:
+    tables, wanted = [], set(keys)
+    bound: dict[str, Curves] = {}
+    for view in (view for view in views if view.model.has_curve):
+        places = np.flatnonzero([unit.key in wanted for unit in view.units])
+        theta = natural(view.model, view.z[places][:, :, evenly(view.z.shape[2], BAND_DRAWS)])
+        try:
+            if not view.population:
+                bound[view.name] = Curves(view.model, [_filled_in(view.units[place]) for place in places])
+            curves = bound[view.analysis.name]
+            band = quantiles(np.concatenate(list(curves(theta))), PROBABILITIES)
+        except Exception:  # a model need not predict between its samples; figures then join the samples' predictions
+            continue
+        if view.is_point:
+            band[:, [0, 2]] = np.nan
+        endpoints = np.array(view.model.needs.endpoints)[np.concatenate([unit.endpoints for unit in curves.units])]
+        columns = endpoints, np.concatenate([unit.times for unit in curves.units]), *band.T
+        owner = np.repeat(places, [len(unit) for unit in curves.units])
+        tables.append(view.rows(owner, dict(zip(CURVE_COLUMNS, columns, strict=True))))
+    return stacked(tables, ["analysis", *unit_columns, *CURVE_COLUMNS])
+
+
+def _filled_in(unit: Unit) -> Unit:
+    """The unit with further sampling times, unless it has columns for each sample or its clock restarts."""
+    dose_times = np.array([dose.time for dose in unit.doses])
+    if unit.columns or not len(unit) or not all((np.diff(each) >= 0).all() for each in (unit.times, dose_times)):
+        return unit
+    start, end = unit.times[0], unit.times[-1]
+    if not np.isfinite(start):
+        return unit
+    earlier = dose_times[dose_times <= start]
+    if earlier.size and (start - earlier[-1] <= (end - start) / 4 or earlier.size == 1):
+        start = earlier[-1]
+    given = dose_times[(dose_times >= start) & (dose_times < end)]
+    given = given[evenly(given.size, POINTS)]
+    between = (unit.times[1:] + unit.times[:-1])[evenly(len(unit) - 1, POINTS)] / 2  # dense where sampling is
+    extra = np.concatenate([np.linspace(start, end, POINTS), between, given, given + 1e-6 * (end - start)])
+    extra, endpoints = np.setdiff1d(extra, unit.times), np.unique(unit.endpoints)
+    times = np.concatenate([unit.times, np.tile(extra, endpoints.size)])
+    doses_before = np.concatenate([unit.doses_before, np.searchsorted(dose_times, times[len(unit) :])])
+    order, blank = np.lexsort((doses_before, times)), np.full(times.size, np.nan)
+    return replace(
+        unit,
+        times=times[order],
+        values=np.interp(times[order], unit.times, unit.values),
+        endpoints=np.concatenate([unit.endpoints, np.repeat(endpoints, extra.size)])[order],
+        lower=blank,
+        upper=blank,
+        doses_before=doses_before[order],
+        rows=None,
+    )

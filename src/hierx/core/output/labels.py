@@ -1,0 +1,57 @@
+"""What the figures and the terminal need to know of the models, since they may import no plugin."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import pandas as pd
+
+from hierx.core.outcome import Outcome
+from hierx.core.output.views import View, is_error
+from hierx.core.study import STAGE1
+
+MOST_CATEGORIES = 8  # in a covariate that no population uses; more would be names or dates
+
+
+def analyses_table(views: Sequence[View]) -> pd.DataFrame:
+    rows = []
+    for view in views:
+        fit = view.population.fit if view.population else None
+        role = "population" if fit else "optimiser" if view.is_point else "sampler"
+        repair = (np.count_nonzero(fit.doublings[~fit.exact]), fit.exact.sum(), fit.seconds) if fit else (0, 0, 0.0)
+        reused = bool(view.population and view.population.reused)
+        rows.append((view.name, role, view.analysis.name, len(view.units), sum(map(len, view.units)), *repair, reused))
+    columns = ["analysis", "role", "method", "units", "observations", "more_draws", "exact", "seconds", "reused"]
+    return pd.DataFrame(rows, columns=columns)
+
+
+def quantities_table(views: Sequence[View]) -> pd.DataFrame:
+    rows = []
+    for view in views:
+        model, first = view.model, view.quantities[0]
+        roles = [
+            "error" if error else "nuisance" if each.nuisance else "main"
+            for each, error in zip(model.parameters, is_error(model), strict=True)
+        ]
+        for index, described in enumerate(zip(first.names, first.units, first.display_factors, strict=True)):
+            kind = (model.parameters[index].scale, roles[index]) if index < len(roles) else ("identity", "derived")
+            rows.append((view.name, *described, *kind))
+    return pd.DataFrame(rows, columns=["analysis", "parameter", "unit", "display_factor", "scale", "role"])
+
+
+def endpoints_table(views: Sequence[View]) -> pd.DataFrame:
+    rows = []
+    for view in views:
+        needs = view.model.needs
+        units = [*needs.endpoint_units, *[""] * len(needs.endpoints)]
+        rows += [(view.name, name, unit, needs.time_unit) for name, unit in zip(needs.endpoints, units, strict=False)]
+    return pd.DataFrame(rows, columns=["analysis", "endpoint", "unit", "time_unit"])
+
+
+def covariates_table(outcome: Outcome) -> pd.DataFrame:
+    """The unit columns, the covariates that some population uses, and then the others that could be plotted."""
+    study, table = outcome.study, outcome.analyses[STAGE1].dataset.covariates
+    plottable = [
+        name for name, column in table.items() if column.dtype.kind in "iuf" or column.nunique() <= MOST_CATEGORIES
+    ]
+    used = [name for name in study.used_columns() if name in table]
+    return table[list(dict.fromkeys([*study.data.unit, *used, *plottable]))]

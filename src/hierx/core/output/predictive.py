@@ -1,0 +1,109 @@
+"""The visual predictive check: percentiles of the data beside those of studies simulated from a population."""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+import pandas as pd
+
+from hierx.core.arrays import BoolArray, FloatArray, IntArray
+from hierx.core.output.residuals import Fitted
+from hierx.core.output.thinning import evenly
+from hierx.core.output.typical import flat_draws, regression_line
+from hierx.core.output.views import Curves, View, natural, quantiles
+from hierx.core.randomness import generator
+from hierx.core.summary import PROBABILITIES
+
+REPLICATES = 200
+MOST_UNITS = 500
+MOST_BINS, LEAST_IN_BIN = 12, 10
+PERCENTILES = np.array([10, 50, 90])
+COLUMNS = ("population", "endpoint", "axis", "x", "percentile", "observed", "q2.5", "q50", "q97.5")
+
+
+def new_units(view: View, units: IntArray, rng: np.random.Generator) -> FloatArray:
+    """z[unit, parameter, replicate] for these units' covariates and groups, with every random effect drawn anew.
+
+    A parameter outside the population model keeps the unit's own posterior.
+    """
+    assert view.population
+    design, series = view.population.design, flat_draws(view.population.fit.draws)
+    picked = rng.integers(view.population.fit.draws.values[0].size, size=REPLICATES)
+    z = view.z[units][:, :, rng.integers(view.z.shape[2], size=REPLICATES)].astype(float)
+    for each in (each for each in design.parameters if not each.shared):
+        z[:, each.index] = regression_line(each, series, picked)[units]
+        for level, group in each.levels.items():
+            effects = rng.standard_normal((group.max() + 1, REPLICATES))
+            z[:, each.index] += effects[group[units]] * series[each.name, f"sd_{level}"][picked]
+    for structure, governed in design.by_structure():
+        names, indices = tuple(each.name for each in governed), [each.index for each in governed]
+        sds = np.array([series[name, "sd_residual"][picked] for name in names]).T
+        known = np.array([values[picked] for values in series.values()]).T.tolist()
+        residuals = rng.standard_normal((REPLICATES, len(units), len(names), 1))
+        for residual, sd, values in zip(residuals, sds, known, strict=True):
+            latent = structure.draw(names, len(units), dict(zip(series, values, strict=True)), rng)
+            if latent.correlation is not None:
+                residual[:] = np.linalg.cholesky(latent.correlation[0]) @ residual
+            residual[:] = latent.offset + residual * sd[:, None] / np.sqrt(latent.precision)
+        z[:, indices] += residuals[..., 0].transpose(1, 2, 0)
+    return z
+
+
+def _simulate(fitted: Fitted, units: IntArray) -> FloatArray:
+    """[observation, replicate]; NaN for a simulated unit that the stage-1 priors or the model rule out."""
+    view, model = fitted.view, fitted.view.model
+    rng = generator(view.analysis.cohort.stage1.seed, "predictive check", view.name)
+    z = new_units(view, units, rng)
+    allowed = z.clip(model.space.low[:, None], model.space.high[:, None])
+    theta, inside = natural(model, allowed), (z == allowed).all(axis=1)
+    whole = len(units) == len(view.units)
+    curves = fitted.samples.curves if whole else Curves(model, [view.units[unit] for unit in units])
+    parts = []
+    for unit, predicted, rows, kept in zip(curves.units, curves(theta), model.complete(theta), inside, strict=True):
+        for endpoint, (error, place) in enumerate(model.errors):
+            own = unit.endpoints == endpoint
+            with np.errstate(all="ignore"):
+                predicted[own] = error.sample(predicted[own].T, rows[place].T, rng).T
+        parts.append(np.where(kept, predicted, np.nan))
+    return np.concatenate(parts)
+
+
+def predictive_table(fits: Sequence[Fitted]) -> pd.DataFrame:
+    rows = [row for fitted in fits if fitted.view.population for row in _rows(fitted)]
+    return pd.DataFrame(rows, columns=list(COLUMNS))
+
+
+def _rows(fitted: Fitted) -> Iterator[tuple[object, ...]]:
+    view, samples = fitted.view, fitted.samples
+    units = evenly(len(view.units), MOST_UNITS)
+    used = np.isin(samples.owner, units)
+    values = np.column_stack([samples.values[used], _simulate(fitted, units)])  # the data are column 0
+    axis, x = "time", samples.times[used]
+    if np.isfinite(samples.after_dose[used]).mean() > 0.8:
+        axis, x = "time_after_dose", samples.after_dose[used]
+    side, typical = samples.side[used], fitted.typical[used]
+    for index, endpoint in enumerate(view.model.needs.endpoints):
+        own = (samples.endpoints[used] == index) & np.isfinite(x) & np.isfinite(typical)
+        # Data and simulations alike are held at the limits of quantification.
+        floor = values[own & (side == "below"), 0].max(initial=-np.inf)
+        ceiling = values[own & (side == "above"), 0].min(initial=np.inf)
+        for inside in _bins(x, own):
+            corrected = _corrected(values[inside].clip(floor, ceiling), typical[inside, None])
+            percentiles = quantiles(corrected.T, PERCENTILES / 100)
+            bands, centre = quantiles(percentiles[1:].T, PROBABILITIES), np.median(x[inside])
+            for percentile, observed, band in zip(PERCENTILES, percentiles[0], bands, strict=True):
+                yield view.name, endpoint, axis, centre, percentile, observed, *band
+
+
+def _bins(x: FloatArray, own: BoolArray) -> list[BoolArray]:
+    """Bins with about equal counts, which never split equal times."""
+    if not own.any():
+        return []
+    n_bins = int(np.clip(own.sum() // LEAST_IN_BIN, 1, MOST_BINS))
+    number = np.searchsorted(np.quantile(x[own], np.arange(1, n_bins) / n_bins), x)
+    return [own & (number == each) for each in np.unique(number[own])]
+
+
+def _corrected(values: FloatArray, typical: FloatArray) -> FloatArray:
+    """Prediction correction: rescale to the bin's median typical prediction, or shift where one is near zero."""
+    centre = np.median(typical)
+    return values * (centre / typical) if typical.min() > max(0.01 * centre, 0) else values + (centre - typical)

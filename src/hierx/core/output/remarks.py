@@ -1,0 +1,121 @@
+"""The flags in words. Each remark says what was seen, where, and what to do."""
+
+import json
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from hierx.core.outcome import Outcome
+from hierx.core.output.bounds import pressed_sds
+from hierx.core.output.checks import counted, listed
+from hierx.core.output.flags import Flag
+from hierx.core.results import Finding
+
+MOST_EXCLUDED = 12
+WIDESPREAD = 0.25  # past this share of the units, the model is at fault and not the units
+
+
+def remarks(outcome: Outcome, flags: Sequence[Flag]) -> list[Finding]:
+    texts = [*_population_bounds(flags), *_sd_bounds(outcome), *_poor_fits(flags)]
+    for name in outcome.analyses:
+        texts += _alone(outcome, name, flags)
+    return [Finding("remark", text) for text in texts]
+
+
+def _units(flags: Sequence[Flag]) -> str:
+    labels = list(dict.fromkeys(label for flag in flags for label in flag.labels))
+    return f"{'units' if len(labels) > 1 else 'unit'} {listed(labels, 6)}"
+
+
+def _bound(flag: Flag) -> str:
+    return f"the {flag.side} bound of {flag.parameter} ({flag.value:.6g})"
+
+
+def _populations(names: Sequence[str]) -> str:
+    return f"{'Populations' if len(names) > 1 else 'Population'} {listed([repr(name) for name in names], 4)}"
+
+
+def _population_bounds(flags: Sequence[Flag]) -> Iterator[str]:
+    by_bound: dict[str, list[Flag]] = {}
+    for flag in flags:
+        if flag.name == "bound_matters" and flag.view.population:
+            by_bound.setdefault(_bound(flag), []).append(flag)
+    for bound, own in by_bound.items():
+        yield (
+            f"{_populations([flag.view.name for flag in own])}: {bound} cuts into the answer for {_units(own)}, and "
+            f"so into the population's. Widen the stage-1 prior of {own[0].parameter}, unless the bound is a real limit."
+        )
+
+
+def _sd_bounds(outcome: Outcome) -> Iterator[str]:
+    by_bound: dict[tuple[str, str, float], list[str]] = {}
+    for name, population in outcome.populations.items():
+        for pressed in pressed_sds(population):
+            by_bound.setdefault(pressed, []).append(name)
+    for (parameter, term, bound), names in by_bound.items():
+        yield (
+            f"{_populations(names)}: {term} of {parameter} depends on the upper bound of its prior ({bound:.6g}). "
+            f"Raise it in hyperpriors.{parameter}.sd or, with few groups, choose a half_normal prior."
+        )
+
+
+def _poor_fits(flags: Sequence[Flag]) -> Iterator[str]:
+    by_model: list[list[Flag]] = []  # methods that differ only in priors or estimator share one remark
+    for flag in (flag for flag in flags if flag.name == "poor_fit"):
+        plugin = flag.view.model.plugin.model_copy(update={"priors": {}})
+        same = (own for own in by_model if own[0].view.model.plugin.model_copy(update={"priors": {}}) == plugin)
+        if home := next(same, None):
+            home.append(flag)
+        else:
+            by_model.append([flag])
+    for own in by_model:
+        sizes: dict[str, float] = {}
+        for flag in reversed(own):
+            sizes |= dict(zip(flag.labels, np.asarray(flag.value)[flag.raised], strict=True))
+        worst = sorted(sizes, key=lambda label: -np.nan_to_num(sizes[label]))
+        shown = [
+            f"{label} (error {sizes[label]:.1f}× the usual)" if sizes[label] > 1.2 else f"{label} (runs of residuals)"
+            for label in worst
+        ]
+        n_units = len(own[0].view.units)
+        if len(worst) > WIDESPREAD * n_units:
+            remedy = "Look at the fits, and try another model or error model."
+        elif len(worst) > MOST_EXCLUDED:
+            remedy = "flags.csv lists them all. Check their data, or leave them out with data.exclude."
+        else:
+            remedy = f"Check the data, or leave out with data.exclude = {json.dumps(worst, ensure_ascii=False)}."
+        yield (
+            f"{own[0].view.name}: the model fits {len(worst):,} of {counted(n_units, 'unit')} badly: "
+            f"{listed(shown, 6)}. {remedy}"
+        )
+
+
+def _alone(outcome: Outcome, name: str, flags: Sequence[Flag]) -> Iterator[str]:
+    """The remarks on one per-unit analysis. A point estimate of zero for an error SD is too usual to mention."""
+
+    def named(kind: str) -> list[Flag]:
+        return [flag for flag in flags if flag.view.name == name and flag.name == kind and not flag.of_error]
+
+    if own := named("bound_matters"):
+        advice = "Means and intervals there depend on the bound: report medians, or use a prior that tapers."
+        users = [each.name for each in outcome.populations.values() if each.analysis.name == name]
+        if users and not any(flag.name == "bound_matters" and flag.view.name in users for flag in flags):
+            advice = "This concerns the units fitted alone; no population model is affected."
+        places = "; ".join(f"{_bound(flag)} for {_units([flag])}" for flag in own)
+        yield f"{name}: a bound cuts into the answer: {places}. {advice}"
+    if own := named("near_prior"):
+        places = "; ".join(f"{flag.parameter} in {_units([flag])}" for flag in own)
+        yield f"{name}: the posterior is little more than the prior for {places}. Those data say little about it."
+    if own := named("at_bound"):
+        places = "; ".join(f"{flag.parameter} is {_place(flag)} in {_units([flag])}" for flag in own)
+        yield f"{name}: the estimate of {places}. Prefer the posterior there."
+    if own := named("interval_leaves_support"):
+        places = "; ".join(
+            f"{flag.parameter} reaches {'below' if flag.side == 'lower' else 'above'} {flag.value:.6g} in {_units([flag])}"
+            for flag in own
+        )
+        yield f"{name}: the 95% interval of {places}. Such an interval holds values that the priors rule out."
+
+
+def _place(flag: Flag) -> str:
+    return "zero" if flag.value == 0 else f"at its {flag.side} bound ({flag.value:.6g})"

@@ -1,0 +1,201 @@
+"""The figures' common look and layout. Panels are placed by arithmetic, since layout solvers cost more than drawing."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
+from matplotlib.patches import Patch
+from matplotlib.ticker import FuncFormatter, MaxNLocator, NullLocator
+
+from hierx.core.arrays import FloatArray
+from hierx.core.output.display import printable
+
+# Okabe and Ito's palette. Colour is never the only cue: series also differ in dashes, markers or position.
+BLUE, RED, GREEN, PINK, ORANGE, SKY = COLOURS = "#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9"
+INK, GREY, PALE = "#222222", "#767676", "#D9D9D9"
+DASHES: tuple[Any, ...] = ("-", (0, (4, 1.5)), (0, (1, 1)), (0, (5, 1.5, 1, 1.5)))
+MARKERS = "osD^v"
+WIDTH = 9.0  # inches
+LETTER = 0.07  # about the width of one character
+MOST_POINTS = 2000  # in one panel
+STYLE: dict[Any, Any] = {
+    "font.family": ["DejaVu Sans", "sans-serif"],
+    "font.size": 8.5,
+    "axes.titlesize": 9,
+    "axes.titley": 1.0,
+    "axes.titlepad": 4,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "axes.edgecolor": GREY,
+    "lines.linewidth": 1.3,
+    "legend.frameon": False,
+    "figure.autolayout": False,
+    "figure.constrained_layout.use": False,
+    "text.parse_math": False,  # labels are the user's text
+    "text.usetex": False,
+}
+
+
+def series(index: int) -> dict[str, Any]:
+    """A line style for the index-th of several series."""
+    return {"color": COLOURS[index % len(COLOURS)], "linestyle": DASHES[index % len(DASHES)]}
+
+
+def line_key(label: str, **style: Any) -> Line2D:
+    return Line2D([], [], label=printable(label, 30), **style)
+
+
+def patch_key(label: str, colour: str, **style: Any) -> Patch:
+    return Patch(facecolor=colour, label=printable(label, 30), **style)
+
+
+def sheet(height: float, keys: Sequence[Line2D | Patch] = (), width: float = WIDTH) -> Figure:
+    """A figure with this much room below its legend."""
+    longest = max((len(str(key.get_label())) for key in keys), default=0)
+    across = max(1, int(width / (0.65 + LETTER * longest)))
+    figure = Figure(figsize=(width, height + 0.2 * -(-len(keys) // across) + 0.1 * bool(keys)))
+    if keys:
+        figure.legend(handles=list(keys), loc="upper center", ncols=across, borderaxespad=0.1, handlelength=2.4)
+    return figure
+
+
+def place(figure: Figure, left: float, bottom: float, width: float, height: float) -> Axes:
+    """Axes at a position in inches."""
+    across, up = figure.get_size_inches()
+    axes = figure.add_axes((left / across, bottom / up, width / across, height / up))
+    for axis in (axes.xaxis, axes.yaxis):
+        axis.set_major_locator(MaxNLocator(4, steps=[1, 2, 2.5, 5, 10], min_n_ticks=3))
+        axis.set_major_formatter(FuncFormatter(tick_text))
+    # Fixed places spare matplotlib from measuring every tick label.
+    axes.xaxis.set_label_coords(0.5, -0.27 / height)
+    axes.yaxis.set_label_coords(-0.53 / width, 0.5)
+    return axes
+
+
+def panels(
+    count: int,
+    across: int,
+    height: float = 2.0,
+    keys: Sequence[Line2D | Patch] = (),
+    names: Sequence[str] = (),
+    widest: float = 5.5,
+) -> tuple[Figure, list[Axes]]:
+    """Panels in reading order. With `names`, each has one row for each name, written left of the first column."""
+    across = min(across, count)
+    down, margin = -(-count // across), 0.25 + LETTER * max((len(printable(name, 34)) for name in names), default=0)
+    left, gap = (margin, 0.35) if names else (0.75, 0.85)
+    width = min((WIDTH - left - 0.25 - gap * (across - 1)) / across, widest)
+    pitch = height + 0.8
+    total = max(left + across * (width + gap) - gap + 0.25, 6.0)
+    figure, found = sheet(down * pitch, keys, total), []
+    for index in range(count):
+        row, column = divmod(index, across)
+        found.append(place(figure, left + column * (width + gap), (down - 1 - row) * pitch + 0.5, width, height))
+        if names:
+            found[-1].set_ylim(len(names) - 0.5, -0.5)
+            found[-1].set_yticks([])
+            for position, name in enumerate(names if column == 0 else ()):  # text costs a fifth of a tick
+                transform = found[-1].get_yaxis_transform()
+                found[-1].text(
+                    -0.07 / width, position, printable(name, 34), transform=transform, ha="right", va="center"
+                )
+    return figure, found
+
+
+def label(axes: Axes, x: str = "", y: str = "", title: str = "") -> None:
+    width, height = axes.bbox.size / axes.figure.dpi
+    axes.set_xlabel(printable(x, int((width + 0.5) / LETTER)))
+    axes.set_ylabel(printable(y, int((height + 0.7) / LETTER)))
+    if title:
+        axes.set_title(printable(title, int((width + 0.3) / LETTER)))
+
+
+def shortened(names: Sequence[str], room: int) -> list[str]:
+    """Long names take turns on two lines, which doubles their room."""
+    if max(map(len, names)) <= room:
+        return [printable(name) for name in names]
+    return ["\n" * (index % 2) + printable(name, max(2 * room, 3)) for index, name in enumerate(names)]
+
+
+def tick_text(value: float, _position: object = None) -> str:
+    return f"{value:.6g}".replace("e-0", "e-").replace("e+0", "e").replace("-", "−")
+
+
+def log_ticks(low: float, high: float, most: int = 5) -> FloatArray:
+    """Round values between two positive ones, for a logarithmic axis."""
+    decades = 10.0 ** np.arange(np.floor(np.log10(low)), np.ceil(np.log10(high)) + 1)
+    for steps in ([1, 1.5, 2, 3, 5, 7], [1, 2, 5], [1, 3], [1]):
+        ticks = np.outer(decades, steps).ravel()
+        ticks = ticks[(ticks >= low) & (ticks <= high)]
+        if ticks.size <= most:
+            break
+    return ticks[:: -(-ticks.size // most)] if ticks.size >= 2 else linear_ticks(low, high)
+
+
+def linear_ticks(low: float, high: float) -> FloatArray:
+    """Two to four round values within a range."""
+    steps = 10.0 ** np.floor(np.log10((high - low) / 4)) * np.array([1, 2, 2.5, 5, 10])
+    counts = np.floor(high / steps) - np.ceil(low / steps) + 1
+    step = steps[np.argmax(counts <= 4)]
+    return np.arange(np.ceil(low / step), np.floor(high / step) + 1) * step + 0.0
+
+
+def limits(values: FloatArray, margin: float = 0.05) -> tuple[float, float]:
+    """A range that holds the finite values and is never empty."""
+    finite = values[np.isfinite(values)]
+    low, high = (float(finite.min()), float(finite.max())) if finite.size else (0.0, 1.0)
+    extra = margin * (high - low) if high - low > 1e-9 * abs(high) else 0.1 * abs(high) or 1.0
+    return low - extra, high + extra
+
+
+def log_axis(axes: Axes, which: str, values: FloatArray) -> None:
+    """Make an axis logarithmic, over these positive values, with plain numbers as ticks."""
+    low, high = np.exp(limits(np.log(values[values > 0])))
+    axes.set(**{f"{which}scale": "log", f"{which}lim": (low, high)})
+    axis = axes.xaxis if which == "x" else axes.yaxis
+    axis.set_ticks(log_ticks(low, high, 4 if which == "x" else 5))
+    axis.set_major_formatter(FuncFormatter(tick_text))
+    axis.set_minor_locator(NullLocator())
+
+
+def scatter(axes: Axes, x: FloatArray, y: FloatArray, most: int = MOST_POINTS, **style: Any) -> None:
+    """Points. Of very many, the most extreme and a fixed random sample of the rest."""
+    kept = np.flatnonzero(np.isfinite(x) & np.isfinite(y))
+    if kept.size > most:
+        extremes = [np.argsort(values[kept])[np.r_[:25, -25:0]] for values in (x, y)]
+        kept = kept[np.unique(np.concatenate([*extremes, np.random.default_rng(0).permutation(kept.size)[:most]]))]
+    few = kept.size < 300
+    usual = {
+        "marker": "o",
+        "color": BLUE,
+        "markersize": 4 if few else 2.6,
+        "markeredgewidth": 0,
+        "alpha": 0.7 if few else 0.4,
+    }
+    axes.plot(x[kept], y[kept], linestyle="", **usual | style)
+
+
+def smoother(x: FloatArray, y: FloatArray, span: float = 0.5) -> tuple[FloatArray, FloatArray]:
+    """Local straight lines with tricube weights over the nearest `span` of the points, at 30 quantiles of x."""
+    finite = np.isfinite(x) & np.isfinite(y)
+    x, y = x[finite], y[finite]
+    if np.unique(x).size < 3 or x.size < 8:
+        return np.empty(0), np.empty(0)
+    if x.size > 5 * MOST_POINTS:
+        kept = np.random.default_rng(0).choice(x.size, 5 * MOST_POINTS, replace=False)
+        x, y = x[kept], y[kept]
+    grid = np.unique(np.quantile(x, np.linspace(0, 1, 30)))
+    offset = x - grid[:, None]
+    rank = max(int(span * x.size), min(10, x.size - 1))
+    reach = 1.001 * np.partition(np.abs(offset), rank, axis=1)[:, [rank]] + 1e-9 * np.ptp(x)
+    offset /= reach
+    weight = (1 - np.abs(offset * offset * offset)).clip(min=0)
+    weight *= weight * weight
+    weight /= weight.sum(axis=1, keepdims=True)
+    centre = (weight * offset).sum(axis=1)
+    offset -= centre[:, None]
+    slope = (weight * offset) @ y / ((weight * offset * offset).sum(axis=1) + 1e-9)
+    return grid, weight @ y - slope * centre

@@ -1,0 +1,118 @@
+"""report.html, and the shorter view that a notebook shows."""
+
+import base64
+import io
+import json
+from pathlib import Path
+from typing import Any
+
+import jinja2
+
+from hierx.core.output.display import Display, Text, interval, number
+from hierx.core.results import Results
+
+MOST_ROWS = 200  # in one table; the CSV files have them all
+MOST_UNITS = 100
+
+
+def _render(template: str, **values: Any) -> str:
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader("hierx.report"),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    return environment.get_template(template).render(most_rows=MOST_ROWS, **values)
+
+
+def _overview(shown: Display) -> dict[str, Any]:
+    findings = shown.results.findings
+    levels = ("problem", "remark", "result", "note")
+    return {
+        "findings": {level: [each.text for each in findings if each.level == level] for level in levels},
+        "read": shown.rows("analyses")[:1],
+        "ranking": Text(
+            ["population", "elpd", "difference", "standard error"],
+            [
+                [name, *(f"{row[key]:.1f}" for key in ("elpd", "difference", "se_difference"))]
+                for name in shown.ranked
+                for row in shown.rows("ranking", population=name)
+            ],
+        ),
+        "populations": [
+            {"name": name, "tables": [shown.parameters(name), shown.effects(name)], "more": {}} for name in shown.ranked
+        ],
+    }
+
+
+def notebook_html(results: Results) -> str:
+    shown = Display(results)
+    units = [(name, shown.individuals(name, 10)) for name in shown.methods if not shown.populations]
+    return _render("notebook.html.jinja", **_overview(shown), units=units, tables=list(results.tables))
+
+
+def _selection_tables(shown: Display, name: str) -> dict[str, Text]:
+    quantities = shown.quantities(name)
+    moved: dict[tuple[str, str], list[str]] = {}
+    for row in shown.rows("sensitivity", population=name):
+        cells = moved.setdefault((row["parameter"], row["covariate"]), [""])
+        cells.append(f"{row['probability']:.2f} ± {row['mcse']:.2f}")
+        if row["factor"] == 1:
+            cells[0] = number(row["effect_range"])
+    typical = [
+        [
+            quantities[row["parameter"]].label,
+            row["cell"],
+            interval(*(row[key] / quantities[row["parameter"]].factor for key in ("q50", "q2.5", "q97.5"))),
+        ]
+        for row in shown.rows("typical", population=name)
+    ]
+    subsets = [
+        [row["parameter"], row["covariates"], f"{row['probability']:.3f}"]
+        for row in shown.rows("subsets", population=name)
+        if row["rank"] <= 3
+    ]
+    return {
+        "Typical values by category": Text(["parameter", "category", "typical"], typical),
+        "Most probable subsets": Text(["parameter", "covariates", "probability"], subsets),
+        "Inclusion when effect_range is halved and doubled": Text(
+            ["parameter", "covariate", "effect_range", "halved", "as used", "doubled"],
+            [[*label, *cells] for label, cells in moved.items()],
+        ),
+    }
+
+
+def _figures(shown: Display) -> list[dict[str, str]]:
+    from hierx.report import figures  # a notebook's view needs no matplotlib
+
+    drawn = []
+    for name in figures.available(shown.results):
+        if name == "densities" and len(shown.methods) == 1:  # it is there to compare methods
+            continue
+        entry, image, failure = figures.FIGURES[name], io.BytesIO(), ""
+        try:
+            figures.save(figures.draw(shown.results, name), image, "svg")
+        except Exception as error:  # one figure must not cost a finished run its results
+            failure = f"{type(error).__name__}: {error}"
+        svg = base64.b64encode(image.getvalue()).decode()
+        drawn.append({"name": name, "title": entry.title, "caption": entry.caption, "svg": svg, "failure": failure})
+    return drawn
+
+
+def write_report(results: Results, path: Path) -> None:
+    """Write one page that needs no other file, no network and no script."""
+    shown = Display(results)
+    overview = _overview(shown)
+    for population in overview["populations"]:
+        population["more"] = _selection_tables(shown, population["name"])
+    page = _render(
+        "report.html.jinja",
+        **overview,
+        figures=_figures(shown),
+        units=[(name, shown.individuals(name, MOST_UNITS)) for name in [*shown.ranked[:1], *shown.methods]],
+        most_units=MOST_UNITS,
+        settings=json.dumps(results.provenance["study"], indent=1, ensure_ascii=False),
+        versions=results.provenance["versions"],
+    )
+    path.write_text(page, encoding="utf-8", errors="replace")
