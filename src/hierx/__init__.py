@@ -14,6 +14,10 @@ _MODULES = {
     "tools.starter": ["starter_study"],
     "tools.catalogue": ["plugin_settings", "plugin_table", "study_schema"],
     "tools.scaffold": ["new_plugin"],
+    "tools.example": ["copy_example"],
+    "tools.export": ["to_arviz"],
+    "experiments.simulate": ["Simulation", "simulate"],
+    "experiments.compare": ["Comparison", "compare"],
     # For plugin authors.
     "core.hookspecs": ["hookimpl"],
     "core.arrays": ["BoolArray", "FloatArray", "IntArray"],

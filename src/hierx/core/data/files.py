@@ -15,6 +15,7 @@ import numpy as np
 import pandas as pd
 
 from hierx.core.data.clutter import without_clutter
+from hierx.core.data.netcdf import read_posterior
 from hierx.core.data.roles import plain_name
 from hierx.core.data.settings import DataSettings
 from hierx.core.data.table import Remarks, Table, TextArray
@@ -64,6 +65,9 @@ def _check_size(path: Path, size: int) -> None:
 def _read_file(path: Path, setting: str, settings: DataSettings, expected: set[str], remarks: Remarks) -> Table:
     if path.suffix.lower() in (".xls", ".ods", ".sas7bdat", ".xpt", ".parquet", ".gz", ".zip"):
         raise InputError(f"{path}: {path.suffix} files are not read. Save the table as .csv or .xlsx.")
+    if path.suffix.lower() == ".nc":
+        draws = read_posterior(path, settings.unit, expected, _check_size)
+        return _as_table(str(path), list(draws.columns), draws, 1, settings, remarks)
     if path.suffix.lower() in (".xlsx", ".xlsm"):
         sheet = settings.sheet.get(setting) if isinstance(settings.sheet, dict) else settings.sheet
         above, header, body = _read_workbook(path, sheet, expected)

@@ -1,0 +1,1 @@
+"""Simulate studies, and compare methods on the simulated data."""

@@ -1,0 +1,185 @@
+"""Simulate and re-estimate over scenarios, replicates and methods."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from hierx.core.csv_text import write_csv
+from hierx.core.data.dataset import Dataset
+from hierx.core.exceptions import InputError, placed
+from hierx.core.fingerprint import fingerprint
+from hierx.core.loading import _merged, load_study
+from hierx.core.model import Model
+from hierx.core.plan import Plan, _check_population
+from hierx.core.progress import display
+from hierx.core.stage1.fit import Stage1
+from hierx.core.stage2.design import build_design
+from hierx.core.store import open_store
+from hierx.core.study import Study
+from hierx.core.workers import Workers
+from hierx.experiments.scores import summarise_replicates
+from hierx.experiments.settings import ComparedMethod, ComparedScenario, ComparisonSettings, read_settings
+from hierx.experiments.simulator import Simulator, population_name
+from hierx.experiments.trial import ESTIMATE_COLUMNS, INCLUSION_COLUMNS, Effort, Records, Trial
+
+MARKER = Path("store", "comparison")
+RAW_COLUMNS = {
+    "estimates": ESTIMATE_COLUMNS,
+    "inclusions": INCLUSION_COLUMNS,
+    "fits": (*Effort._fields, "rejected_populations", "redrawn_units"),
+}
+
+
+@dataclass(frozen=True, eq=False)
+class Comparison:
+    """Each table is written as NAME.csv. The first four summarise the last three, which have every replicate."""
+
+    overall: pd.DataFrame
+    accuracy: pd.DataFrame
+    selection: pd.DataFrame
+    ranks: pd.DataFrame
+    estimates: pd.DataFrame
+    inclusions: pd.DataFrame
+    fits: pd.DataFrame
+
+    @property
+    def status(self) -> int:
+        """The exit status: 3 if some fit gave no estimates, and otherwise 0."""
+        return 3 if (self.fits["outcome"] == "failed").any() else 0
+
+    def __repr__(self) -> str:
+        table = self.overall
+        shown = table[["scenario", "method"]].copy()
+        for name in ("coverage", "true_selection", "false_selection", "flagged", "failed"):
+            pairs = zip(table[name], table[f"{name}_mcse"], strict=True)
+            if table[name].notna().any():
+                shown[name] = [
+                    "" if pd.isna(mean) else f"{100 * mean:.1f} ± {100 * error:.1f}" for mean, error in pairs
+                ]
+        shown["cpu_s"] = (table["stage1_seconds"] + table["stage2_seconds"]).round(2)
+        title = f"Percentages over {table['replicates'].max():,} replicates, with Monte Carlo errors."
+        return f"{title} Coverage is of 95% intervals.\n{shown.to_string(index=False)}"
+
+
+def compare(
+    comparison: Mapping[str, Any] | str | Path,
+    out: str | Path | None = None,
+    progress: bool = False,
+    workers: int | None = None,
+    **overrides: Any,
+) -> Comparison:
+    """Run a comparison, given as its file or its settings. Further keywords replace its top-level keys.
+
+    With `out`, tables and figures are written to that folder, and the replicates that it already holds are reused.
+    """
+    settings = read_settings(ComparisonSettings, comparison, **overrides)
+    sampling, folder = load_study(settings.study).sampling, None if out is None else Path(out)
+    if workers is not None and workers < 1:
+        raise InputError(f"workers is {workers}, but it must be 1 or more.")
+    if folder and folder.exists() and any(folder.iterdir()) and not (folder / MARKER).exists():
+        raise InputError(f"{folder} holds other files, which a comparison's could replace. Choose a new folder.")
+    trials, plugin_files = {}, {}
+    for name, scenario in settings.scenarios.items():
+        with placed(f"{'' if isinstance(comparison, Mapping) else f'{comparison}: '}scenarios.{name}"):
+            trials[name], files = _plan_trial(settings, scenario)
+        plugin_files |= dict.fromkeys(files)
+    digests = {name: _digest(trial) for name, trial in trials.items()}
+    keys = {
+        (name, number): f"replicate-{digest}-{number}"
+        for name, digest in digests.items()
+        for number in range(1, settings.replicates + 1)
+    }
+    pool = Workers(workers or sampling.workers, sampling.scheduler, list(plugin_files))
+    with display(progress) as shown, pool:
+        if folder:
+            (folder / MARKER).parent.mkdir(parents=True, exist_ok=True)
+            (folder / MARKER).touch()
+        with open_store(folder) as store:
+            records = {task: store.get(key, "records") for task, key in keys.items()}
+            missing = [task for task, found in records.items() if found is None]
+            advance = shown("Replicates to fit", len(missing))
+            for position, found in pool.map(Trial.run, [(trials[name], number) for name, number in missing]):
+                store.put(keys[missing[position]], {"records": found})
+                records[missing[position]] = found
+                advance(1)
+            result = _gather(records)
+            if folder:
+                _save(result, folder)
+    return result
+
+
+def _plan_trial(settings: ComparisonSettings, scenario: ComparedScenario) -> tuple[Trial, list[str]]:
+    """The trial, and the plugin files that it needs."""
+    study = load_study(settings.study, **scenario.changes)
+    methods = settings.methods or {name: ComparedMethod(population=name) for name in study.populations}
+    studies = {}
+    for name, method in methods.items():
+        with placed(f"methods.{name}"):
+            changed = load_study(settings.study, **_merged(scenario.changes, method.changes))
+            studies[name] = _narrowed(changed, method)
+    simulator = Simulator.of(study, scenario, [column for each in studies.values() for column in each.used_columns()])
+    plans = {}
+    for name, own in studies.items():
+        with placed(f"methods.{name}"):
+            plans[name] = _plan(own, simulator)
+    trial = Trial(simulator, plans, study.seed if settings.seed is None else settings.seed)
+    simulator.draw(trial.seed, 1)  # refuses a truth that gives no data, before any fitting
+    return trial, [file for each in (study, *studies.values()) for file in each.plugins]
+
+
+def _narrowed(study: Study, method: ComparedMethod) -> Study:
+    """The study with only this method's population, and without its tables, which workers do not need."""
+    name = population_name(study, method.population)
+    population = study.populations[name]
+    population = population.model_copy(update={"update": method.update or population.update})
+    data = study.data.model_copy(update=dict.fromkeys(study.data.sources()))
+    return study.model_copy(update={"populations": {name: population}, "cross_validation": None, "data": data})
+
+
+def _plan(study: Study, simulator: Simulator) -> Plan:
+    ((name, population),), layout = study.populations.items(), simulator.layout
+    plugin, estimator = study.analyses()[population.method]
+    simulator.require_data_for(plugin)
+    model = Model(plugin)
+    _ = model.space  # refuses a prior that its parameter cannot have
+    stage = Stage1(model, estimator, study.seed, study.sampling.pool_ess)
+    plan = Plan(
+        study, {population.method: stage}, {population.method: Dataset(layout.unit_columns, (), layout.covariates)}
+    )
+    _check_population(plan, name)
+    return plan
+
+
+def _digest(trial: Trial) -> str:
+    """Of all that a replicate's numbers depend on, which leaves out paths, workers and the number of replicates."""
+    simulator, methods = trial.simulator, []
+    for method, plan in trial.plans.items():
+        ((name, population),), (stage,) = plan.study.populations.items(), plan.stages.values()
+        design = build_design(plan.study, name, stage.model, simulator.layout.covariates)
+        settings = replace(plan.fit_settings(name), seed=0)
+        own = stage.model.plugin, stage.estimator, stage.pool_ess
+        methods.append((method, own, population, design, plan.study.hyperpriors, settings))
+    drawn = simulator.model.plugin, simulator.layout.units, simulator.layout.assays, simulator.source
+    return fingerprint(ComparedMethod(), trial.seed, drawn, methods)  # the first brings in this package's code
+
+
+def _gather(records: Mapping[tuple[str, int], Records]) -> Comparison:
+    raw = {
+        name: pd.DataFrame(
+            [(*task, *row) for task, found in records.items() for row in found[name]],
+            columns=["scenario", "replicate", "method", *columns],
+        )
+        for name, columns in RAW_COLUMNS.items()
+    }
+    return Comparison(**summarise_replicates(raw), **raw)
+
+
+def _save(comparison: Comparison, folder: Path) -> None:
+    from hierx.experiments.figures import draw_figures
+
+    for name, table in vars(comparison).items():
+        write_csv(table, folder / f"{name}.csv")
+    draw_figures(vars(comparison), folder / "figures")

@@ -1,0 +1,189 @@
+"""Draw one data set: the population's terms, the units' parameters, then their observations."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from hierx.core.arrays import BoolArray, FloatArray
+from hierx.core.contracts.unit_model import LikelihoodModel, UnitModel
+from hierx.core.exceptions import FitError, InputError, placed
+from hierx.core.model import Model
+from hierx.core.randomness import generator
+from hierx.core.registry import choices
+from hierx.core.stage2.design import build_design
+from hierx.core.study import Study
+from hierx.core.unit import Unit
+from hierx.experiments.layout import Layout, read_layout
+from hierx.experiments.settings import Scenario
+from hierx.experiments.truth import Terms, TruthSource, truth_source
+
+MAX_POPULATIONS = 1000  # drawn for one data set
+MAX_UNIT_ROUNDS = 40
+
+
+@dataclass(frozen=True, eq=False)
+class Replicate:
+    terms: Terms
+    z: FloatArray  # [parameter, unit]
+    units: list[Unit]  # as a table would hold them
+    rejected_populations: int
+    redrawn_units: int
+
+
+@dataclass(frozen=True, eq=False)
+class Simulator:
+    model: Model
+    layout: Layout
+    source: TruthSource
+    prepared: Sequence[Unit]  # the units as the model sees them; `rows` are the samples' places in the layout's
+
+    @classmethod
+    def of(cls, study: Study, scenario: Scenario, used: Sequence[str] = ()) -> "Simulator":
+        """`used` names covariates that are needed besides the study's own."""
+        name = population_name(study, scenario.population)
+        plugin = study.analyses()[study.populations[name].method][0]
+        model = Model(plugin)
+        if not model.has_curve and getattr(type(plugin), "simulate", None) in (None, LikelihoodModel.simulate):
+            raise InputError(f"{study.source}: the model {plugin.kind!r} does not define how to simulate data.")
+        layout = read_layout(study, plugin, scenario, list(dict.fromkeys([*study.used_columns(), *used])))
+        with placed(study.source):
+            _ = model.space  # refuses a prior that its parameter cannot have
+            design = build_design(study, name, model, layout.covariates)
+        prepared = [_prepared(model, unit) for unit in layout.units]
+        return cls(model, layout, truth_source(study, model, design, layout, scenario), prepared)
+
+    def require_data_for(self, plugin: UnitModel) -> None:
+        """Refuse another model that reads something which the simulated data would lack."""
+        own, other = self.model.needs, plugin.needs()
+        differing = [name for name in ("response", "endpoints") if getattr(own, name) != getattr(other, name)]
+        differing += [name for name in ("time", "doses") if getattr(other, name) > getattr(own, name)]
+        for name in ("columns", "constants", "inputs"):
+            differing += [each for each in getattr(other, name) if each not in getattr(own, name)]
+        if differing:
+            raise InputError(
+                f"the model {plugin.kind!r} reads other data ({', '.join(differing)}) than {self.model.plugin.kind!r} "
+                "simulates. Remove the method that uses it."
+            )
+
+    def draw(self, seed: int, replicate: int) -> Replicate:
+        """A pure function of its arguments.
+
+        Stage 2 targets the joint model restricted to the stage-1 priors' support, and does not renormalise it. So under
+        the prior, one impossible unit rejects the whole population. Otherwise the population stands, and that unit is
+        drawn again.
+        """
+        rng, size, cause = generator(seed, "simulate", replicate), len(self.prepared), ""
+        rounds = 1 if self.source.from_prior else MAX_UNIT_ROUNDS
+        for rejected in range(MAX_POPULATIONS // rounds):
+            terms = self.source.terms(rng)
+            means, z, units = self._means(terms, rng), np.empty((len(self.model.names), size)), {}
+            pending, redrawn = np.ones(size, dtype=bool), 0
+            for _ in range(rounds):
+                z[:, pending] = self._scatter(means, terms, rng)[:, pending]
+                possible, cause = self._inside_priors(z, cause)
+                if self.source.from_prior and not possible.all():
+                    break
+                theta = self.model.space.natural(z)
+                for index in np.flatnonzero(pending & possible):
+                    try:
+                        units[index], pending[index] = self._observe(index, theta[:, index], rng), False
+                    except (FitError, InputError) as error:
+                        cause = str(error)
+                        if self.source.from_prior:
+                            break
+                if not pending.any():
+                    return Replicate(terms, z, [units[index] for index in range(size)], rejected, redrawn)
+                redrawn += int(pending.sum())
+        raise InputError(
+            f"{MAX_POPULATIONS:,} draws gave no data set in which every unit is possible. In the last, {cause} "
+            "Narrow the hyperpriors, change the values, or widen model.priors."
+        )
+
+    def _means(self, terms: Terms, rng: np.random.Generator) -> FloatArray:
+        """Each unit's z without its residual: [parameter, unit]."""
+        means = np.zeros((len(self.model.names), len(self.prepared)))
+        for each in self.source.design.parameters:
+            if each.shared:
+                means[each.index] = self.model.parameters[each.index].transformed(np.array(terms[each.name, "shared"]))
+                continue
+            regression = each.regression
+            slopes = np.array(
+                [terms[each.name, label] * term.scale for term in regression.terms for label in term.labels]
+            )
+            means[each.index] = terms[each.name, "intercept"] + regression.offset
+            means[each.index] += (slopes - regression.prior_mean) @ regression.columns
+            for level, groups in each.levels.items():
+                means[each.index] += rng.normal(0, terms[each.name, f"sd_{level}"], groups.max() + 1)[groups]
+        return means
+
+    def _scatter(self, means: FloatArray, terms: Terms, rng: np.random.Generator) -> FloatArray:
+        """Add residuals and nuisance parameters. Terms that a structure draws are added to `terms`."""
+        z, size, design = means.copy(), means.shape[1], self.source.design
+        for structure, governed in design.by_structure():
+            names = tuple(each.name for each in governed)
+            latent = structure.draw(names, size, dict(terms), rng)
+            terms |= {label: float(values[0]) for label, values in latent.report.items()}
+            noise = rng.standard_normal((size, len(names)))
+            if latent.correlation is not None:
+                noise = noise @ np.linalg.cholesky(latent.correlation[0]).T
+            sd = np.array([[terms[name, "sd_residual"]] for name in names])
+            residuals = latent.offset + sd * noise[..., None] / np.sqrt(latent.precision)
+            z[[each.index for each in governed]] += residuals[..., 0].T
+        for name, values in self.source.nuisance_values(size, rng).items():
+            index = self.model.names.index(name)
+            with np.errstate(invalid="ignore"):
+                z[index] = self.model.parameters[index].transformed(values)
+        return z
+
+    def _inside_priors(self, z: FloatArray, cause: str) -> tuple[BoolArray, str]:
+        """Which units the stage-1 priors allow, and why another is not allowed if there is one."""
+        space = self.model.space
+        inside = (z >= space.low[:, None]) & (z <= space.high[:, None]) & np.isfinite(space.natural(z))
+        for index, unit in np.argwhere(~inside)[:1]:
+            parameter = self.model.parameters[index]
+            cause = f"{parameter.name} was {parameter.natural(z[index, unit]):.3g}, outside its stage-1 prior."
+        return inside.all(axis=0), cause
+
+    def _observe(self, index: int, theta: FloatArray, rng: np.random.Generator) -> Unit:
+        """Raises FitError or InputError where the model rules out these parameters, or would refuse the data."""
+        unit, seen = self.layout.units[index], self.prepared[index]
+        new = self.model.simulate(theta, seen, rng)
+        if self.model.needs.response:
+            if not np.isfinite(new.values).all():
+                raise FitError(f"the model gave no prediction for the unit {unit.label!r}.")
+            new = self.layout.assays[index].censor(new)
+
+        def merged(old: FloatArray, fresh: FloatArray) -> FloatArray:
+            result = old.copy()
+            result[seen.rows] = fresh
+            return result
+
+        arrays = {name: merged(getattr(unit, name), getattr(new, name)) for name in ("values", "lower", "upper")}
+        columns = {name: merged(column, new.columns[name]) for name, column in unit.columns.items()}
+        unit = replace(unit, columns=columns, rows=None, source="the simulated data", **arrays)
+        self.model.prepare(unit)
+        return unit
+
+
+def population_name(study: Study, name: str | None) -> str:
+    """The named population, or else the study's first."""
+    if not study.populations:
+        raise InputError(f"{study.source}: there is no population model. Add one under [populations].")
+    if name is not None and name not in study.populations:
+        raise InputError(f"population: {study.source} has none named {name!r}. {choices(name, study.populations)}")
+    return name or next(iter(study.populations))
+
+
+def _prepared(model: Model, unit: Unit) -> Unit:
+    try:
+        model.prepare(unit)  # with the table's own row numbers, for any message
+        seen = model.prepare(replace(unit, rows=np.arange(len(unit))))
+    except FitError as error:
+        raise InputError(f"the unit {unit.label!r} cannot be simulated under this design: {error}") from None
+    if seen.rows is None or not np.array_equal(seen.values, unit.values[seen.rows], equal_nan=True):
+        raise InputError(
+            f"the model {model.plugin.kind!r} changes the observed values in `prepare`, so simulated ones could not "
+            "be read back. Transform them in the data file instead."
+        )
+    return seen

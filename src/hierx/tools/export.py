@@ -1,0 +1,79 @@
+"""A fit as ArviZ's InferenceData."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from hierx.core.exceptions import InputError
+from hierx.core.registry import choices
+from hierx.core.results import Results, load_results
+
+SAMPLE = ("chain", "draw")
+
+
+def to_arviz(results: Results | str | Path, population: str | None = None, out: str | Path | None = None) -> Any:
+    """The draws of one population, by default the first, or those of `stage1` or a method. `out` is a netCDF file.
+
+    A population's `posterior` has, for each parameter P, the variable `P` along `P_term`, on the scales of
+    population.csv and with 0 for a covariate that is out, and `P_included` along `P_covariate`. Its group `units` has
+    each parameter along the units, on the natural scale. For `stage1` or a method, those are the `posterior`.
+    """
+    results = results if isinstance(results, Results) else load_results(results)
+    names = list(dict.fromkeys([*results.population_draws, *results.unit_values]))
+    name = population or next(iter(names), "")
+    if name not in names:
+        raise InputError(f"these results have no draws for {name!r}. {choices(name, names)}")
+    if out is not None and Path(out).exists():
+        raise InputError(f"{out} exists, and is never replaced. Remove it, or choose another name.")
+    try:
+        import arviz
+    except ImportError:
+        raise InputError("exporting needs ArviZ. Install it with `pip install arviz`.") from None
+    if name in results.population_draws:
+        terms = _terms(results, name)
+        data = arviz.InferenceData(posterior=terms, units=_units(results, name, terms.sizes["chain"]))
+    else:
+        data = arviz.InferenceData(posterior=_units(results, name, 1))
+    if out is not None:
+        data.to_netcdf(str(out))
+    return data
+
+
+def _dataset(variables: dict[str, Any], coordinates: dict[str, Any]) -> Any:
+    import xarray
+
+    sizes = next(iter(variables.values()))[1].shape
+    numbers = {name: np.arange(size) for name, size in zip(SAMPLE, sizes, strict=False)}
+    return xarray.Dataset(variables, numbers | coordinates, {"inference_library": "hierx"})
+
+
+def _terms(results: Results, population: str) -> Any:
+    series, inclusion = results.population_draws[population], results.inclusion
+    variables, coordinates = {}, {}
+    for parameter in dict.fromkeys(name for name, _ in series):
+        own = {term: draws for (name, term), draws in series.items() if name == parameter}
+        variables[parameter] = (*SAMPLE, f"{parameter}_term"), np.nan_to_num(np.stack(list(own.values()), axis=-1))
+        coordinates[f"{parameter}_term"] = list(own)
+        selected = inclusion[(inclusion["population"] == population) & (inclusion["parameter"] == parameter)]
+        if covariates := list(selected["covariate"]):
+            # A covariate with several levels has a term for each, and they enter together.
+            terms = [each if each in own else next(t for t in own if t.startswith(f"{each}=")) for each in covariates]
+            flags = np.stack([~np.isnan(own[term]) for term in terms], axis=-1).astype(np.int8)
+            variables[f"{parameter}_included"] = (*SAMPLE, f"{parameter}_covariate"), flags
+            coordinates[f"{parameter}_covariate"] = covariates
+    return _dataset(variables, coordinates)
+
+
+def _units(results: Results, analysis: str, n_chains: int) -> Any:
+    keys: pd.DataFrame = results.unit_keys[analysis]
+    dimension = keys.columns[0] if keys.shape[1] == 1 else "unit_key" if "unit" in keys else "unit"
+    coordinates = {name: (dimension, column.to_numpy(dtype=str)) for name, column in keys.items()}
+    coordinates[dimension] = dimension, np.array(["/".join(key) for key in keys.to_numpy()])
+    variables = {
+        # Neighbouring draws come from different chains.
+        name: ((*SAMPLE, dimension), draws.reshape(len(keys), -1, n_chains).T)
+        for name, draws in results.unit_values[analysis].items()
+    }
+    return _dataset(variables, coordinates)
