@@ -16,7 +16,7 @@ from hierx.core.hookspecs import hookimpl
 from hierx.core.lanes import WIDTH, full, load, store
 from hierx.core.unit import Unit
 from hierx.plugins.kinetics.dosed import batch_of
-from hierx.plugins.kinetics.modes import N_CHANNELS, add_mode, workspace
+from hierx.plugins.kinetics.modes import add_mode, workspace
 from hierx.plugins.kinetics.ode import OdeModel
 from hierx.plugins.kinetics.plan import FIRST_SAMPLE, Plan, pack
 from hierx.plugins.kinetics.schedule import Dosing
@@ -83,7 +83,7 @@ class InsulinAspart(OdeModel):
     def bind(self, units: Sequence[Unit]) -> Batch:
         if self.solver == "cash_karp":
             return super().bind(units)
-        plan = pack(self._dosing(()), units, N_CHANNELS, fixed=True)
+        plan = pack(self._dosing(()), units, n_channels=1, fixed=True)
         scales = np.array([self.scale / unit.constants["weight"] for unit in units])
         since_end = np.concatenate([unit.times - unit.constants["t_end"] for unit in units])
         return batch_of(_insulin, plan, scales, since_end, workspace(plan))
@@ -101,7 +101,7 @@ def _insulin(
             for sample in range(np.uint64(units[unit, FIRST_SAMPLE]), np.uint64(units[unit + 1, FIRST_SAMPLE])):
                 store(out, (sample, row), a * since_end[sample] + b)
             weight = scales[unit] * rate / load(theta, (unit, 1, row))
-            add_mode(plan, unit, row, True, full(1.0), rate, rate, weight, work, out)
+            add_mode(plan, unit, row, True, False, full(1.0), rate, rate, weight, work, out)
 
 
 @hookimpl

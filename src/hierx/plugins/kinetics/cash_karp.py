@@ -10,6 +10,7 @@ from numba.extending import intrinsic
 from hierx.core.arrays import FloatArray
 from hierx.core.compiler import kernel
 from hierx.core.lanes import Lanes, absolute, any_lane, full, load, maximum, minimum, sqrt, store, where
+from hierx.plugins.kinetics.inner import inlined, inner
 
 TIME, STIFF_FROM, STIFF_FOR, STEP, TRANSIT_RATE, RESULTS = range(6)  # the first rows of the frame
 STATE, TRIAL, PEAK, INFLOW, SLOPES = range(5)  # the first slots of work[slot, state, lane]
@@ -64,6 +65,7 @@ def call(typing: Any, address: Any, frame: Any) -> Any:
     return types.void(types.intp, frame), lower
 
 
+@inlined
 @kernel
 def find_slopes(system: System, frame: FloatArray, work: FloatArray, slot: int) -> None:
     """work[slot] = the derivatives at the frame's time and states."""
@@ -81,6 +83,7 @@ def find_slopes(system: System, frame: FloatArray, work: FloatArray, slot: int) 
         store(work, (slot, system.entry), load(work, (slot, system.entry)) + arriving)
 
 
+@inlined
 @kernel
 def _try_step(system: System, frame: FloatArray, work: FloatArray, time: Lanes, step: Lanes) -> Lanes:
     """Put the states after one step in work[TRIAL], and return the error as a multiple of what is tolerated."""
@@ -112,6 +115,7 @@ def _try_step(system: System, frame: FloatArray, work: FloatArray, time: Lanes, 
     return where(check == 0.0, worst * (step * (1.0 / system.tolerance)), np.inf)
 
 
+@inner
 @kernel
 def advance(system: System, frame: FloatArray, work: FloatArray, start: Lanes, length: Lanes) -> None:
     """Move work[STATE] on by `length`. A row whose solve fails becomes NaN, and costs nothing from then on."""

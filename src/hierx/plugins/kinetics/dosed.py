@@ -48,6 +48,12 @@ class DosedModel(CurveModel):
         names = self._names()
         return Timing(*(names.index(name) if name in names else ABSENT for name in Timing._fields))
 
+    def _compartments_in(self, units: Sequence[Unit]) -> list[str]:
+        """The route's own input, and each other compartment that these units dose."""
+        main, *others = self.needs().compartments or ("",)
+        used = {dose.compartment for unit in units for dose in unit.doses}
+        return [main, *(name for name in others if name in used)]
+
     def _dosing(self, compartments: Sequence[str]) -> Dosing:
         """One channel for each of these compartments. The first is the route's own input."""
         return Dosing({name: place for place, name in enumerate(compartments)}, lagged="tlag" in self._names())

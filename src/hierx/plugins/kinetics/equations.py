@@ -25,6 +25,7 @@ from hierx.core.exceptions import InputError
 from hierx.core.lanes import WIDTH, absolute, exp, full, log, maximum, minimum, sqrt, where
 
 _OPTIONS: dict[str, Any] = {"error_model": "numpy", "fastmath": {"contract"}}
+_LOADED: dict[str, Any] = {}  # never emptied, since solvers hold these functions' addresses
 
 # Plain arithmetic runs on all lanes at once. Anything else, such as an `if`, runs lane by lane.
 _TOGETHER = """
@@ -47,28 +48,35 @@ def entry(pointer):
 """
 
 
-@cache
 def compiled(function: FunctionType, arguments: tuple[int, ...], results: tuple[int, ...]) -> Any:
     """A C function that reads these rows of a frame as the arguments, and writes the results to those."""
-    _teach_lanes_mathematics()
-    digest = hashlib.sha256(Path(lanes.__file__).read_bytes() + repr((arguments, results)).encode())
     try:
-        for part in _fingerprint(function, set()):
-            digest.update(part)
-        tag = digest.hexdigest()[:16]
-        try:
-            return _entry(_body(arguments, results, together=True), function, max(*arguments, *results, 0) + 1, tag)
-        except NumbaError:
-            return _entry(_body(arguments, results, together=False), function, max(*arguments, *results, 0) + 1, tag)
+        parts = [_lanes_digest(), repr((arguments, results)).encode(), *_fingerprint(function, set())]
+        tag, height = hashlib.sha256(b"|".join(parts)).hexdigest()[:16], max(*arguments, *results, 0) + 1
+        if tag not in _LOADED:
+            _teach_lanes_mathematics()
+            try:
+                _LOADED[tag] = _entry(_body(arguments, results, together=True), function, height, tag)
+            except NumbaError:
+                _LOADED[tag] = _entry(_body(arguments, results, together=False), function, height, tag)
+        return _LOADED[tag]
     except (NumbaError, UnsupportedBytecodeError, pickle.PicklingError, TypeError, AttributeError) as error:
         lines = [line.strip() for line in str(error).splitlines()]
         cause = next((line for line in lines if line and not line.startswith("Failed in")), type(error).__name__)
-        code = function.__code__
         raise InputError(
-            f"{code.co_filename}, line {code.co_firstlineno}: `{function.__name__}` cannot be compiled: {cause.rstrip('.:')}. "
+            f"{place_of(function)} cannot be compiled: {cause.rstrip('.:')}. "
             f"It must return {len(results)} number(s), computed with arithmetic, `if`, loops, the functions of `math` "
             "and NumPy, and other such functions."
         ) from error
+
+
+@cache
+def _lanes_digest() -> bytes:
+    return hashlib.sha256(Path(lanes.__file__).read_bytes()).digest()
+
+
+def place_of(function: FunctionType) -> str:
+    return f"{function.__code__.co_filename}, line {function.__code__.co_firstlineno}: `{function.__name__}`"
 
 
 def _body(arguments: Sequence[int], results: Sequence[int], together: bool) -> str:

@@ -14,8 +14,9 @@ from hierx.core.lanes import WIDTH, Lanes, absolute, full, load, maximum, minimu
 from hierx.core.unit import Unit
 from hierx.plugins.kinetics.dosed import batch_of, padded
 from hierx.plugins.kinetics.drug import CL, DrugModel, V, positive
-from hierx.plugins.kinetics.modes import N_CHANNELS, add_mode, evolve, workspace
-from hierx.plugins.kinetics.plan import ABSENT, FIRST_SAMPLE, Plan, Timing, arrange, optional, pack
+from hierx.plugins.kinetics.inner import inlined, inner
+from hierx.plugins.kinetics.modes import add_mode, evolve, workspace
+from hierx.plugins.kinetics.plan import ABSENT, BOLUS, FIRST_SAMPLE, Plan, Timing, arrange, optional, pack
 
 _DISPOSITION = (CL, V, positive("q", 1.0, 3.5), positive("v2", 10.0), positive("q3", 0.3, 3.5), positive("v3", 30.0))
 MODE_RATE, MODE_WEIGHT = range(2)
@@ -41,7 +42,8 @@ class _Linear(DrugModel):
     def bind(self, units: Sequence[Unit]) -> Batch:
         timing = self._timing()
         fixed = timing.tlag == timing.duration == ABSENT
-        plan = pack(self._dosing(self.needs().compartments), units, N_CHANNELS, fixed)
+        compartments = self._compartments_in(units)
+        plan = pack(self._dosing(compartments), units, len(compartments), fixed)
         return batch_of(_concentrations, plan, self._form(), timing, lanes.empty(3, 2, WIDTH), workspace(plan))
 
     def derived(self, theta: FloatArray, unit: Unit) -> Sequence[Derived]:
@@ -81,6 +83,7 @@ class ThreeCompartment(_Linear):
     compartments = 3
 
 
+@inlined
 @kernel
 def _rotate(a: Lanes, b: Lanes, link: Lanes) -> tuple[Lanes, Lanes, Lanes, Lanes]:
     """The eigenvalues of [[a, link], [link, b]], and the cosine and sine of the rotation that gives them."""
@@ -90,6 +93,7 @@ def _rotate(a: Lanes, b: Lanes, link: Lanes) -> tuple[Lanes, Lanes, Lanes, Lanes
     return a - tangent * link, b + tangent * link, cosine, tangent * cosine
 
 
+@inner
 @kernel
 def _find_modes(form: Form, theta: FloatArray, unit: int, row: int, modes: FloatArray) -> None:
     """Each mode's rate and its weight in the concentration, which is NaN where the rates are out of order.
@@ -137,6 +141,7 @@ def _concentrations(
     plan: Plan, form: Form, timing: Timing, modes: FloatArray, work: FloatArray, theta: FloatArray, out: FloatArray
 ) -> None:
     units, steps, oral = plan.units, plan.steps, form.ka != ABSENT
+    direct = steps.shape[1] > BOLUS + 2
     for unit in range(theta.shape[0]):
         for row in range(0, theta.shape[2], WIDTH):
             lag = optional(theta, unit, timing.tlag, row, 0.0)
@@ -148,7 +153,7 @@ def _concentrations(
             for mode in range(form.compartments):
                 rate = load(modes, (mode, MODE_RATE))
                 ka = load(theta, (unit, form.ka, row)) if oral else rate
-                add_mode(plan, unit, row, oral, fraction, ka, rate, load(modes, (mode, MODE_WEIGHT)), work, out)
+                add_mode(plan, unit, row, oral, direct, fraction, ka, rate, load(modes, (mode, MODE_WEIGHT)), work, out)
 
 
 @kernel

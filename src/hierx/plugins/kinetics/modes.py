@@ -11,6 +11,7 @@ from hierx.core import lanes
 from hierx.core.arrays import FloatArray
 from hierx.core.compiler import kernel
 from hierx.core.lanes import WIDTH, Lanes, absolute, any_lane, exp, full, load, store, where
+from hierx.plugins.kinetics.inner import inlined
 from hierx.plugins.kinetics.plan import (
     BOLUS,
     FIRST,
@@ -27,7 +28,6 @@ from hierx.plugins.kinetics.plan import (
 )
 from hierx.plugins.kinetics.schedule import CYCLE, FRESH
 
-N_CHANNELS = 2  # the route's input, and doses straight into the central compartment
 N_COEFFICIENTS = 6
 
 
@@ -37,6 +37,7 @@ def workspace(plan: Plan) -> FloatArray:
     return lanes.empty(slots + 1, N_COEFFICIENTS, WIDTH)
 
 
+@inlined
 @kernel
 def _difference(high: Lanes, low: Lanes, gap: Lanes, time: Lanes) -> Lanes:
     """(high − low) / gap, where low = high · exp(−gap · time), also as the gap goes to zero."""
@@ -45,6 +46,7 @@ def _difference(high: Lanes, low: Lanes, gap: Lanes, time: Lanes) -> Lanes:
     return where(absolute(x) < 2e-3, high * time * series, (high - low) * (1.0 / gap))
 
 
+@inlined
 @kernel
 def evolve(ka: Lanes, rate: Lanes, time: Lanes) -> tuple[Lanes, Lanes, Lanes, Lanes, Lanes, Lanes]:
     """What is there after `time`: in the depot, per unit in it and per unit rate into it; in the mode, per unit in it,
@@ -62,6 +64,7 @@ def evolve(ka: Lanes, rate: Lanes, time: Lanes) -> tuple[Lanes, Lanes, Lanes, La
 # numba drops the branch for the other kind of steps, but only where they are a function's own argument.
 
 
+@inlined
 @kernel
 def _length(steps: FloatArray, lengths: FloatArray, first: int, slot: int) -> Lanes:
     if steps.ndim == 3:
@@ -69,6 +72,7 @@ def _length(steps: FloatArray, lengths: FloatArray, first: int, slot: int) -> La
     return full(lengths[np.uint64(first + slot)])
 
 
+@inlined
 @kernel
 def _slot(steps: FloatArray, step: int) -> int:
     if steps.ndim == 3:
@@ -76,6 +80,7 @@ def _slot(steps: FloatArray, step: int) -> int:
     return int(steps[np.uint64(step), LENGTH])
 
 
+@inlined
 @kernel
 def _record(steps: FloatArray, step: int, value: Lanes, row: int, work: FloatArray, out: FloatArray) -> None:
     if steps.ndim == 3:
@@ -89,6 +94,7 @@ def _record(steps: FloatArray, step: int, value: Lanes, row: int, work: FloatArr
         store(out, place, load(out, place) + value)
 
 
+@inlined
 @kernel
 def _field(steps: FloatArray, step: int, column: int) -> Lanes:
     if steps.ndim == 3:
@@ -96,12 +102,14 @@ def _field(steps: FloatArray, step: int, column: int) -> Lanes:
     return full(steps[np.uint64(step), column])
 
 
+@inlined
 @kernel
 def add_mode(
     plan: Plan,
     unit: int,
     row: int,
     oral: bool,
+    direct: bool,
     fraction: Lanes,
     ka: Lanes,
     rate: Lanes,
@@ -109,14 +117,17 @@ def add_mode(
     work: FloatArray,
     out: FloatArray,
 ) -> None:
-    """Add weight × the mode's amount to out[sample, row]. `fraction` of channel 0 enters the depot if `oral`."""
+    """Add weight × the mode's amount to out[sample, row].
+
+    `fraction` of channel 0 enters the depot if `oral`, or else the mode. If `direct`, channel 1 enters the mode.
+    """
     units, passages, steps, source = plan
     if steps.ndim == 3:
         offset, n_slots = 0, units[unit + 1, FIRST_STEP] - units[unit, FIRST_STEP]
     else:
         offset, n_slots = units[unit, FIRST_STEP], units[unit + 1, FIRST_LENGTH] - units[unit, FIRST_LENGTH]
     first_length = units[unit, FIRST_LENGTH]
-    to_depot, to_mode = (fraction, full(0.0)) if oral else (full(0.0), fraction)
+    to_depot = fraction if oral else full(0.0)
     for slot in range(n_slots):
         time = _length(steps, source, first_length, slot)
         left, stored, kept, absorbed, through, infused = evolve(ka, rate, time)
@@ -132,12 +143,17 @@ def add_mode(
             depot, amount = full(0.0), full(0.0)
         for step in range(offset + int(passages[passage, FIRST]), offset + int(passages[passage, LAST])):
             slot, flow = _slot(steps, step), _field(steps, step, RATE)
-            gain = load(work, (slot, 4)) * flow + load(work, (slot, 5)) * _field(steps, step, RATE + 2)
+            gain = load(work, (slot, 4)) * flow
+            if direct:
+                gain += load(work, (slot, 5)) * _field(steps, step, RATE + 2)
             amount = load(work, (slot, 2)) * amount + (load(work, (slot, 3)) * depot + gain)
             bolus = _field(steps, step, BOLUS)
             depot = load(work, (slot, 0)) * depot + (load(work, (slot, 1)) * flow + to_depot * bolus)
             _record(steps, step, weight * amount, row, work, out)
-            amount += to_mode * bolus + _field(steps, step, BOLUS + 2)
+            if direct:
+                amount += _field(steps, step, BOLUS + 2)
+            if not oral:
+                amount += fraction * bolus
         if passages[passage, ORIGIN] == CYCLE:  # solve state = what is kept of it + one cycle's gain
             _, stored, _, absorbed, _, infused = evolve(ka, rate, full(passages[passage, INTERVAL]))
             depot /= ka * stored

@@ -16,7 +16,7 @@ from hierx.core.registry import choices
 from hierx.core.unit import Unit
 from hierx.plugins.kinetics.cash_karp import RESULTS, TIME, System
 from hierx.plugins.kinetics.dosed import DosedModel, batch_of, dose_error
-from hierx.plugins.kinetics.equations import compiled
+from hierx.plugins.kinetics.equations import compiled, place_of
 from hierx.plugins.kinetics.plan import ABSENT, pack
 from hierx.plugins.kinetics.schedule import Dosing
 from hierx.plugins.kinetics.solver import MATRIX, Wiring, solve
@@ -77,9 +77,7 @@ class OdeModel(DosedModel):
 
     def bind(self, units: Sequence[Unit]) -> Batch:
         names, settings, rows = self._names(), self._settings(), self._frame_rows()
-        main, *others = self.needs().compartments or self.states
-        used = {dose.compartment for unit in units for dose in unit.doses}
-        compartments = [main, *(name for name in others if name in used)]
+        compartments = self._compartments_in(units)
         n_own, first_transit = len(self.states), len(self.states) + len(self.inputs)
         n_states = first_transit + self._transits()
         entry, *targets = (self.states.index(self._state_of(name)) for name in compartments)
@@ -112,7 +110,7 @@ class OdeModel(DosedModel):
         return replace(super()._dosing(compartments), inputs=inputs, start=self.start_time)
 
     def _state_of(self, compartment: str) -> str:
-        return compartment
+        return compartment or self.states[0]
 
     def _transits(self) -> int:
         """The number of compartments, with the mean transit time `mtt`, that the route's doses pass first."""
@@ -160,8 +158,7 @@ def _address(function: Any, rows: Mapping[str, int], n_results: int) -> int:
     for name in _arguments(function):
         if name not in rows:
             raise InputError(
-                f"{function.__code__.co_filename}, line {function.__code__.co_firstlineno}: `{function.__name__}` "
-                f"takes {name!r}, which the model cannot supply. {choices(name, rows)}"
+                f"{place_of(function)} takes {name!r}, which the model cannot supply. {choices(name, rows)}"
             )
     arguments = tuple(rows[name] for name in _arguments(function))
     return int(compiled(function, arguments, tuple(range(RESULTS, RESULTS + n_results))).address)

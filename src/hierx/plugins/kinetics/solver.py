@@ -21,6 +21,7 @@ from hierx.plugins.kinetics.cash_karp import (
     advance,
     call,
 )
+from hierx.plugins.kinetics.inner import inner
 from hierx.plugins.kinetics.plan import (
     BOLUS,
     FIRST,
@@ -53,6 +54,7 @@ class Wiring(NamedTuple):
     transit_time: int  # its place among the parameters
 
 
+@inner
 @kernel
 def _expose(system: System, frame: FloatArray, work: FloatArray, time: Lanes) -> None:
     store(frame, TIME, time)
@@ -60,6 +62,7 @@ def _expose(system: System, frame: FloatArray, work: FloatArray, time: Lanes) ->
         store(frame, system.first_state + state, load(work, (STATE, state)))
 
 
+@inner
 @kernel
 def _traverse(
     plan: Plan,
@@ -104,6 +107,7 @@ def _traverse(
             store(work, (STATE, targets[channel]), load(work, (STATE, targets[channel])) + bolus)
 
 
+@inner
 @kernel
 def _solve_in_place(work: FloatArray) -> None:
     """work[CHANGE] = MATRIX⁻¹ · work[CHANGE]. A stable system's I − Jacobian needs no pivoting."""
@@ -120,6 +124,7 @@ def _solve_in_place(work: FloatArray) -> None:
         store(work, (CHANGE, state), load(work, (CHANGE, state)) / load(work, (MATRIX + state, state)))
 
 
+@inner
 @kernel
 def _settle(
     plan: Plan,
