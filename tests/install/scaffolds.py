@@ -28,9 +28,9 @@ def main(folder):
     contributed = sorted((CHECKOUT / "plugins_contrib").glob("*/"))
     run("pip", "install", "--quiet", *scaffolded, *contributed)
     for package in scaffolded:
-        run("pytest", "--quiet", package)
+        run("pytest", "--quiet", "--tb=short", package)
         run("hierx", "run", package / "example" / "study.toml", "--out", package / "results")
-    run("pytest", "--quiet", "-p", "no:cacheprovider", *contributed)
+    run("pytest", "--quiet", "--tb=short", "-p", "no:cacheprovider", *contributed)
     print("Every plugin installed, passed its kit and ran in a study.")
 
 

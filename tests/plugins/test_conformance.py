@@ -14,8 +14,15 @@ GLUCOSE_TEST = Unit.of(
     inputs={"insulin": Signal(MINUTES, np.array([10.0, 60, 120, 70, 45, 35, 22, 12, 9, 10]))},
 )
 LEVELS = {"levels": ["subject", "visit"]}
+ROUTES = [{}, {"route": "oral", "lag": True, "bioavailability": True}, {"route": "zero_order"}]
 # By kind, the settings to check. Any other plugin is checked with its defaults.
 SETTINGS = {
+    "hierx_unit_models": {
+        "one_compartment": ROUTES,
+        "two_compartment": ROUTES,
+        "three_compartment": ROUTES,
+        "insulin_aspart": [{}, {"solver": "cash_karp"}],
+    },
     "hierx_priors": {
         "normal": [{"mean": 1, "sd": 2}],
         "uniform": [{"low": -1, "high": 3}],
@@ -35,7 +42,7 @@ SETTINGS = {
     },
 }
 # By kind, an example where the kit's own does not suit.
-EXAMPLES = dict.fromkeys(["minimal_model", "minimal_model_two_compartment"], {"unit": GLUCOSE_TEST})
+EXAMPLES = {kind: {"unit": GLUCOSE_TEST} for kind in ("minimal_model", "minimal_model_two_compartment")}
 CASES = [
     pytest.param(plugin, settings, id="-".join([hook.removeprefix("hierx_"), kind, *map(str, settings.values())]))
     for hook, kinds in installed().classes.items()

@@ -157,9 +157,8 @@ def _type_name(field: Mapping[str, Any]) -> str:
     for key, container in (("items", "list"), ("additionalProperties", "table")):
         if isinstance(field.get(key), dict):
             return f"{container} of {_type_name(field[key])}"
-    return " ".join(
-        [field.get("type", "any"), *(f"{sign} {field[key]:g}" for key, sign in BOUNDS.items() if key in field)]
-    )
+    bounds = " and ".join(f"{sign} {field[key]:.10g}" for key, sign in BOUNDS.items() if key in field)
+    return f"{field.get('type', 'any')} {bounds}".strip()
 
 
 def _as_written(value: Any) -> str:
