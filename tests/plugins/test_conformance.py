@@ -18,6 +18,7 @@ ROUTES = [{}, {"route": "oral", "lag": True, "bioavailability": True}, {"route":
 # By kind, the settings to check. Any other plugin is checked with its defaults.
 SETTINGS = {
     "hierx_unit_models": {
+        "imported": [{"scales": {"cl": "log"}, "priors": {"cl": {"kind": "half_normal", "scale": 9}}}],
         "one_compartment": ROUTES,
         "two_compartment": ROUTES,
         "three_compartment": ROUTES,
@@ -43,6 +44,7 @@ SETTINGS = {
 }
 # By kind, an example where the kit's own does not suit.
 EXAMPLES = {kind: {"unit": GLUCOSE_TEST} for kind in ("minimal_model", "minimal_model_two_compartment")}
+EXAMPLES["imported"] = {"unit": Unit.of(np.full(400, np.nan), columns={"cl": np.linspace(1, 5, 400)})}
 CASES = [
     pytest.param(plugin, settings, id="-".join([hook.removeprefix("hierx_"), kind, *map(str, settings.values())]))
     for hook, kinds in installed().classes.items()

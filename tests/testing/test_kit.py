@@ -114,6 +114,17 @@ class SimulatesTooWidely(Counts):
         return replace(unit, values=2.0 * rng.poisson(theta[0] / 2, len(unit)))
 
 
+@caught_by("draws_lie_within_the_priors")
+class DrawsOnTheLogScale(hierx.DrawsModel):
+    kind: Literal["logged"] = "logged"
+
+    def parameters(self):
+        return [Parameter("rate", LogNormal(median=5, sd=1))]
+
+    def draws(self, unit):
+        return np.log(unit.times)[:, None]
+
+
 class Gaussian(hierx.ErrorModel):
     kind: Literal["gaussian"] = "gaussian"
 

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from hierx.core.arrays import FloatArray
-from hierx.core.contracts.unit_model import CurveModel, LikelihoodModel, Needs, UnitModel
+from hierx.core.contracts.unit_model import CurveModel, DrawsModel, LikelihoodModel, Needs, UnitModel
 from hierx.core.unit import Dose, Signal, Unit
 from hierx.testing.common import (
     STANDARD_ERRORS,
@@ -73,10 +73,11 @@ def _calls(model: UnitModel, **example: Any) -> Calls:
     theta, unit = _example(model, **example)
     calls: dict[str, tuple[Any, ...]] = {
         "prepare": (type(model).prepare, _raw(model, **example)[1]),
-        _name(model): (_method(model), theta, unit),
         "derived": (type(model).derived, theta, unit),
-        "bind": (_bound, [unit], as_bound([theta])),
     }
+    if isinstance(model, DrawsModel):
+        return calls | {"draws": (type(model).draws, unit)}
+    calls |= {_name(model): (_method(model), theta, unit), "bind": (_bound, [unit], as_bound([theta]))}
     if isinstance(model, LikelihoodModel) and _simulates(model):
         calls["simulate"] = (type(model).simulate, theta[0], unit, seeded())
     return calls
@@ -87,7 +88,20 @@ def parameters_are_usable(model: UnitModel, **example: Any) -> None:
     require_usable(model.parameters())
 
 
+def draws_lie_within_the_priors(model: UnitModel, **example: Any) -> None:
+    if isinstance(model, DrawsModel):
+        draws, parameters = model.draws(_example(model, **example)[1]), model.parameters()
+        require_shape(draws, (len(draws), len(parameters)), "`draws`")
+        for parameter, column in zip(parameters, draws.T, strict=True):
+            require(
+                np.isfinite(model.priors.get(parameter.name, parameter.prior).log_density(column)),
+                f"a draw of {parameter.name!r} lies outside its prior. Give draws on the natural scale.",
+            )
+
+
 def gives_a_result_for_each_row(model: UnitModel, **example: Any) -> None:
+    if isinstance(model, DrawsModel):
+        return
     theta, unit = _example(model, **example)
     shape = (len(theta), len(unit)) if isinstance(model, CurveModel) else (len(theta),)
     result = _method(model)(model, theta.copy(), unit)
@@ -102,7 +116,8 @@ def gives_a_result_for_each_row(model: UnitModel, **example: Any) -> None:
 
 def rows_are_independent(model: UnitModel, **example: Any) -> None:
     theta, unit = _example(model, **example)
-    require_independent_rows(lambda rows: _method(model)(model, rows, unit), theta, name=f"`{_name(model)}`")
+    if not isinstance(model, DrawsModel):
+        require_independent_rows(lambda rows: _method(model)(model, rows, unit), theta, name=f"`{_name(model)}`")
     if model.derived(theta.copy(), unit):
         require_independent_rows(
             lambda rows: np.column_stack([each.values for each in model.derived(rows, unit)]), theta, name="`derived`"
@@ -111,6 +126,8 @@ def rows_are_independent(model: UnitModel, **example: Any) -> None:
 
 def bind_agrees_with_the_plain_method(model: UnitModel, **example: Any) -> None:
     """On units of different lengths with different rows, and twice, since `bind` may reuse a buffer."""
+    if isinstance(model, DrawsModel):
+        return
     theta, unit = _example(model, **example)
     units = [unit, unit.take(np.arange((len(unit) + 1) // 2)), unit]
     batch = model.bind(units)
@@ -146,6 +163,7 @@ def likelihood_matches_the_simulations(model: UnitModel, **example: Any) -> None
 def unit_model_checks() -> list[Check]:
     return [
         parameters_are_usable,
+        draws_lie_within_the_priors,
         gives_a_result_for_each_row,
         rows_are_independent,
         bind_agrees_with_the_plain_method,
