@@ -141,7 +141,7 @@ class Chains:
 
     def _learn(self, visited: list[FloatArray], final: bool) -> None:
         self.sites, spread = learn_sites(
-            self.evaluate, np.concatenate(visited, axis=2), 0.02 * self._sketches.std(axis=2)
+            self.evaluate, visited, 0.02 * self._sketches.std(axis=2)
         )
         if self.packed:  # pooled units cannot follow, and would hold the rest back
             return

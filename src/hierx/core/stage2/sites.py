@@ -1,11 +1,11 @@
 """Normal approximations to the units' likelihoods. They shape proposals only, so their errors cost time, not accuracy."""
 
-from collections.abc import Callable
-from itertools import combinations
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
 from hierx.core.arrays import FloatArray
+from hierx.core.derivatives import derivatives
 from hierx.core.stage2.exact import Sites
 from hierx.core.stage2.tree import ESTIMATE, SLOPES, VARIANCE
 
@@ -14,29 +14,19 @@ FLAT = 0.02  # the least curvature in any direction, in posterior precisions
 
 
 def learn_sites(
-    evaluate: Callable[[FloatArray], FloatArray], z: FloatArray, least_spread: FloatArray
+    evaluate: Callable[[FloatArray], FloatArray], visited: Sequence[FloatArray], least_spread: FloatArray
 ) -> tuple[Sites, FloatArray]:
-    """The likelihood's mean gradient and curvature over posterior draws z[unit, parameter, draw], and their spread."""
-    n_units, n_params, _ = z.shape
+    """The likelihood's mean gradient and curvature over some states z[unit, parameter, chain], and their spread."""
+    z = np.concatenate(visited, axis=2)
     spread = np.maximum(z.std(axis=2), least_spread)
-
-    def shifted(*steps: tuple[int, int]) -> FloatArray:
-        moved = z.copy()
-        for parameter, sign in steps:
-            moved[:, parameter] += sign * STEP * spread[:, parameter, None]
-        return evaluate(moved)
-
-    with np.errstate(invalid="ignore", over="ignore"):
-        middle = evaluate(z)
-        up, down = (np.stack([shifted((i, sign)) - middle for i in range(n_params)], axis=1) for sign in (1, -1))
-        second = np.empty((n_units, n_params, n_params, z.shape[2]))
-        second[:, range(n_params), range(n_params)] = up + down
-        for i, j in combinations(range(n_params), 2):
-            second[:, i, j] = second[:, j, i] = shifted((i, 1), (j, 1)) - middle - up[:, i] - up[:, j]
-        usable = np.isfinite(second.sum(axis=(1, 2)))  # a step can cross a bound
-        weight = usable / np.maximum(usable.sum(axis=1, keepdims=True), 1)
-        slope = np.einsum("upd,ud->up", np.where(usable[:, None], up - down, 0), weight) / (2 * STEP)
-    curvature = -np.einsum("upqd,ud->upq", np.where(usable[:, None, None], second, 0), weight) / STEP**2
+    found = [derivatives(evaluate, state, STEP * spread[..., None])[1:] for state in visited]
+    slopes, curvatures = (np.concatenate(parts, axis=1) for parts in zip(*found, strict=True))
+    with np.errstate(invalid="ignore"):
+        usable = np.isfinite(curvatures.sum(axis=(2, 3)))  # a step can cross a bound
+    weight = usable / np.maximum(usable.sum(axis=1, keepdims=True), 1)
+    slopes[~usable], curvatures[~usable] = 0, 0
+    slope = np.einsum("udp,ud->up", slopes, weight) / STEP
+    curvature = np.einsum("udpq,ud->upq", curvatures, weight) / STEP**2
     values, vectors = np.linalg.eigh(curvature)
     curvature = (vectors * np.maximum(values, FLAT)[:, None]) @ vectors.transpose(0, 2, 1)
     centre = np.where(usable.any(axis=1, keepdims=True), np.einsum("upd,ud->up", z, weight), z.mean(axis=2))

@@ -16,11 +16,14 @@ from hierx.core.randomness import resample
 from hierx.core.stage1.evidence import log_evidence
 from hierx.core.stage1.mixture import Mixture
 from hierx.core.stage1.target import UnitTarget
+from hierx.plugins.estimators.peaks import find_peaks
 
 SURVIVING = 0.3  # the effective share of the particles after each rise in temperature
 MAX_TEMPERATURES = 300
+STARTS = 16  # for the climb to the peaks
 MAX_COMPONENTS = 40
 TRIAL_DRAWS = 3072  # for each round of refining the mixture
+MAX_REFINEMENTS = 8
 GOOD_EFFICIENCY = 0.4
 POOR_EFFICIENCY = 0.02  # below this, blocks come from MCMC
 LOG_PRIOR, LOG_LIKELIHOOD = -2, -1  # a particle is a column: z, then these two
@@ -30,7 +33,7 @@ class SequentialMonteCarlo(Sampler):
     """Tempers from the prior, so it needs no starting values, then draws from a mixture of t distributions."""
 
     kind: Literal["smc"] = "smc"
-    particles: int = Field(default=1024, ge=128, le=2**20, multiple_of=WIDTH)
+    particles: int = Field(default=512, ge=128, le=2**20, multiple_of=WIDTH)
     """More particles find smaller modes."""
 
     def tune(self, target: UnitTarget, rng: np.random.Generator) -> Tuning:
@@ -64,29 +67,67 @@ def _proposal(tuning: Tuning) -> Mixture:
     return Mixture(*(tuning[name] for name in Mixture._fields))
 
 
-def temper(target: UnitTarget, rng: np.random.Generator, n_particles: int = 1024) -> tuple[FloatArray, Mixture]:
-    """Posterior particles z[parameter, particle], and a mixture fitted on the way there."""
+def temper(target: UnitTarget, rng: np.random.Generator, n_particles: int = 512) -> tuple[FloatArray, Mixture]:
+    """Posterior particles z[parameter, particle], and a mixture fitted to them.
+
+    Tempering alone can leave every particle in the wide region where a large error explains the data, beside a
+    narrow peak that holds all the mass. So some particles then climb to their peaks, which are weighed in too.
+    """
     n_particles += -n_particles % WIDTH
-    particles = _from_prior(target, n_particles, rng)
-    size = min(len(target.parameters) + 1, 5)
-    temperature, mixture = 0.0, None
+    particles, mixture, starts, log_mass = _heat(target, n_particles, rng)
+    z = particles[:LOG_PRIOR]
+    peaks, log_peak_mass = find_peaks(target, starts, z.std(axis=1) + 1e-12 * np.abs(z[:, 0]) + 1e-50)
+    if log_peak_mass.size:
+        shares = normalised(np.append(log_peak_mass, log_mass) / 4)[:-1]  # both estimates are rough
+        peaks = peaks._replace(weights=shares / shares.sum())
+        mixture = mixture.joined(peaks.joined(peaks._replace(factors=2 * peaks.factors), 0.5), min(shares.sum(), 0.9))
+    z, log_weight = _importance_sample(target, mixture, 4 * n_particles, rng)
+    mixture, z, _ = _improve(target, mixture, z, log_weight, rng, size=2 * n_particles)
+    return z, mixture
+
+
+def _heat(target: UnitTarget, size: int, rng: np.random.Generator) -> tuple[FloatArray, Mixture, FloatArray, float]:
+    """Sequential Monte Carlo: the particles, their mixture, some particles from along the way, and log Z."""
+    particles = _from_prior(target, size, rng)
+    temperature, log_mass, mixture, path = 0.0, 0.0, None, []
     for _ in range(MAX_TEMPERATURES):
-        fit = particles[LOG_LIKELIHOOD] - particles[LOG_LIKELIHOOD].max()
-        rise = _largest_rise(fit, 1 - temperature)
+        fit = particles[LOG_LIKELIHOOD]
+        rise = _largest_rise(fit - fit.max(), 1 - temperature)
         temperature = 1.0 if rise == 1 - temperature else temperature + rise
         z, weight = particles[:LOG_PRIOR], normalised(rise * fit)
-        if mixture is None:
-            mixture = Mixture.fitted(z, weight, size, rng)
-        else:
-            seeds = (
-                z[:, resample(weight, size - mixture.weights.size, rng)] if mixture.weights.size < size else z[:, :0]
-            )
-            mixture = mixture.grown(seeds, 0.2).refitted(z, weight, 2)
-        particles = particles.take(resample(weight, n_particles, rng), axis=1)
-        _rejuvenate(target, mixture, particles, temperature, rng)
+        log_mass += rise * fit.max() - np.log(weight.max() * weight.size)
+        mixture = Mixture.fitted(z, weight, min(len(z) + 1, 3), rng) if mixture is None else mixture.refitted(z, weight, 2)
+        particles = particles.take(resample(weight, size, rng), axis=1)
+        moved = np.zeros(size, dtype=bool)
+        for step in range(12):  # until most have left the place where resampling put them
+            moved |= _move(target, mixture, particles, temperature, step % 2 == 0, rng)
+            if step and moved.mean() > 0.5:
+                break
+        path.append(particles[:LOG_PRIOR, rng.integers(size, size=STARTS)])
         if temperature == 1:
-            return particles[:LOG_PRIOR], mixture
+            earlier = [each[:, : STARTS // 4] for each in path[-3:-1]]
+            return particles, mixture, np.concatenate([path[-1], *earlier], axis=1), log_mass
     raise FitError("its likelihood has no finite peak, as when the model fits exactly. Give the error's prior a floor.")
+
+
+@kernel
+def _largest_rise(fit: FloatArray, most: float) -> float:
+    """The largest rise in temperature, up to `most`, that leaves enough particles. fit ≤ 0 is the log likelihood."""
+    low, high, rise = most * 1e-100, most, most
+    for _ in range(13):
+        first = second = full(0.0)
+        for row in range(0, fit.size, WIDTH):
+            weight = exp(rise * load(fit, row))
+            first += weight
+            second += weight * weight
+        if total(first) ** 2 < SURVIVING * fit.size * total(second):
+            high = rise
+        elif rise == most:
+            break
+        else:
+            low = rise
+        rise = np.sqrt(low * high)
+    return rise
 
 
 def _evaluated(target: UnitTarget, z: FloatArray) -> FloatArray:
@@ -111,26 +152,6 @@ def _from_prior(target: UnitTarget, size: int, rng: np.random.Generator) -> Floa
     return np.ascontiguousarray(found[:, : found.shape[1] // WIDTH * WIDTH])
 
 
-@kernel
-def _largest_rise(fit: FloatArray, most: float) -> float:
-    """The largest rise in temperature, up to `most`, that leaves enough particles. fit ≤ 0 is the log likelihood."""
-    low, high, rise = most * 1e-100, most, most
-    for _ in range(13):
-        first = second = full(0.0)
-        for row in range(0, fit.size, WIDTH):
-            weight = exp(rise * load(fit, row))
-            first += weight
-            second += weight * weight
-        if total(first) ** 2 >= SURVIVING * fit.size * total(second):
-            if rise == most:
-                break
-            low = rise
-        else:
-            high = rise
-        rise = np.sqrt(low * high)
-    return rise
-
-
 def _move(
     target: UnitTarget,
     mixture: Mixture,
@@ -145,7 +166,7 @@ def _move(
         proposed = mixture.sample(size, rng)
         log_ratio = mixture.log_density(z) - mixture.log_density(proposed)
     else:
-        proposed = z + mixture.sample(size, rng, centred=False) * (rng.random(size) ** 2 * 3 / np.sqrt(len(z)))
+        proposed = z + mixture.sample(size, rng, centred=False) * (rng.random(size) * 2.5 / np.sqrt(len(z)))
         log_ratio = np.zeros(size)
     candidates = _evaluated(target, proposed)
     log_ratio += candidates[LOG_PRIOR] - particles[LOG_PRIOR]
@@ -153,17 +174,6 @@ def _move(
     accepted = log_ratio > -rng.standard_exponential(size)
     particles[:] = np.where(accepted, candidates, particles)
     return accepted
-
-
-def _rejuvenate(
-    target: UnitTarget, mixture: Mixture, particles: FloatArray, temperature: float, rng: np.random.Generator
-) -> None:
-    """Move the particles until most have left the place where resampling put them."""
-    moved = np.zeros(particles.shape[1], dtype=bool)
-    for step in range(12):
-        moved |= _move(target, mixture, particles, temperature, step % 2 == 0, rng)
-        if step and moved.mean() > 0.6:
-            return
 
 
 def _importance_sample(
@@ -178,50 +188,41 @@ def _importance_sample(
 
 
 def _defended(mixture: Mixture, z: FloatArray, weight: FloatArray) -> Mixture:
-    """With more weight on small components, and a wide one over them all: missing a tail costs more than waste does."""
-    flattened = mixture.weights**0.75
-    wide = Mixture.around(z, weight)
-    return mixture._replace(weights=flattened / flattened.sum()).joined(wide._replace(factors=1.3 * wide.factors), 0.06)
+    """Widened, with more weight on small components and a broad one over all: a missed tail costs more than waste."""
+    flattened, broad = mixture.weights**0.75, Mixture.around(z, weight)
+    widened = Mixture(flattened / flattened.sum(), mixture.means, 1.1 * mixture.factors)
+    return widened.joined(broad._replace(factors=1.6 * broad.factors), 0.08)
 
 
-def _refine(
-    target: UnitTarget, mixture: Mixture, z: FloatArray, weight: FloatArray, rng: np.random.Generator
-) -> Tuning:
+def _refine(target: UnitTarget, mixture: Mixture, z: FloatArray, weight: FloatArray, rng: np.random.Generator) -> Tuning:
     """Add components where the weights are large, until importance sampling is efficient enough."""
-    mixture = mixture.refitted(z, weight, 4)
-    history = []
-    for attempt in range(9):
+    for attempt in range(MAX_REFINEMENTS + 1):
         proposal = _defended(mixture, z, weight)
         trial, log_weight = _importance_sample(target, proposal, TRIAL_DRAWS, rng)
-        history.append(weights_ess(log_weight) / log_weight.size)
-        if attempt == 8 or np.mean(history[-2:]) > GOOD_EFFICIENCY * 0.75**attempt:
+        efficiency = weights_ess(log_weight) / log_weight.size
+        # A middling first trial is often luck: the large weights have not turned up yet.
+        if attempt == MAX_REFINEMENTS or efficiency > (GOOD_EFFICIENCY * 0.7 ** (attempt - 1) if attempt else 0.65):
             break
-        mixture, z, weight = _improve(
-            target, mixture, trial, log_weight, rng, z[:, resample(weight, TRIAL_DRAWS // 3, rng)]
-        )
-    return {**proposal._asdict(), "efficiency": np.array(min(history[-1], np.mean(history[-2:]) * 1.25))}
+        earlier = z[:, -TRIAL_DRAWS // 3 :] if attempt else None
+        mixture, z, weight = _improve(target, mixture, trial, log_weight, rng, earlier)
+    return {**proposal._asdict(), "efficiency": np.array(efficiency)}
 
 
 def _improve(
-    target: UnitTarget,
-    mixture: Mixture,
-    z: FloatArray,
-    log_weight: FloatArray,
-    rng: np.random.Generator,
-    earlier: FloatArray | None = None,
+    target: UnitTarget, mixture: Mixture, z: FloatArray, log_weight: FloatArray, rng: np.random.Generator, earlier: FloatArray | None = None, size: int = 2048
 ) -> tuple[Mixture, FloatArray, FloatArray]:
     """A larger mixture, and the particles that it was fitted to. Moves spread them over what the proposal missed."""
     weight = normalised(log_weight)
-    room = min(max(3, mixture.weights.size // 2), MAX_COMPONENTS - mixture.weights.size)
+    room = min(max(2, mixture.weights.size // 3), MAX_COMPONENTS - mixture.weights.size)
     mixture = mixture.grown(z[:, np.argsort(weight)[weight.size - max(room, 0) :]], 0.2)
-    chosen = z[:, resample(np.minimum(weight, 0.03), 2048, rng)]
-    particles = _evaluated(target, chosen if earlier is None else np.concatenate([chosen, earlier], axis=1))
+    chosen = z[:, rng.permutation(resample(np.minimum(weight, 0.03), size, rng))]
+    particles = _evaluated(target, chosen if earlier is None else np.concatenate([earlier, chosen], axis=1))
     particles = particles[:, particles[LOG_LIKELIHOOD] > -np.inf]
     particles = np.ascontiguousarray(particles[:, : particles.shape[1] // WIDTH * WIDTH])
-    for jump in (False, False, True):
+    for jump in (False, False, True) if 1 / (weight @ weight) < size / 4 else (False,):
         _move(target, mixture, particles, 1.0, jump, rng)
     z, weight = particles[:LOG_PRIOR], np.full(particles.shape[1], 1 / particles.shape[1])
-    return mixture.refitted(z, weight, 6), z, weight
+    return mixture.refitted(z, weight, 5), z, weight
 
 
 def _run_chains(target: UnitTarget, mixture: Mixture, effective: int, rng: np.random.Generator) -> Block:
