@@ -66,11 +66,15 @@ def fits(shown: Display, analyses: Sequence[str] | None = None, units: Sequence[
     keys = [
         line_key(f"{side} the limit" if side else "observed", linestyle="", **POINTS[side]) for side in sorted(sides)
     ]
-    keys += [line_key(name, **canvas.series(index)) for index, name in enumerate(names)]
+    order = [*shown.methods, *shown.ranked]  # an analysis has the colour that it has in the other figures
+    styles = [
+        canvas.series(index) | {"color": canvas.series(order.index(name))["color"]} for index, name in enumerate(names)
+    ]
+    keys += [line_key(name, **style) for name, style in zip(names, styles, strict=True)]
     y_label = (
         _axis("observed and fitted", *next(iter(endpoints.values()))) if len(endpoints) == 1 else "observed and fitted"
     )
-    band_key = [patch_key(f"95% band, {names[0]}", BLUE, alpha=0.25)] * (
+    band_key = [patch_key(f"95% band, {names[0]}", styles[0]["color"], alpha=0.25)] * (
         shown.analyses[names[0]]["role"] != "optimiser"
     )
     grid = Multiples(len(wanted), _time_label(shown, names[0]), y_label, [*keys, *band_key])
@@ -93,9 +97,9 @@ def fits(shown: Display, analyses: Sequence[str] | None = None, units: Sequence[
         for index, curve in reversed(curves.items()):
             restarts = np.flatnonzero(np.diff(curve["time"]) < 0) + 1
             for part in np.split(np.arange(curve["time"].size), restarts):
-                grid.line(curve["time"][part], curve["predicted"][part], linewidth=1.1, **canvas.series(index))
+                grid.line(curve["time"][part], curve["predicted"][part], linewidth=1.1, **styles[index])
                 if index == 0:
-                    grid.band(curve["time"][part], curve["q2.5"][part], curve["q97.5"][part], BLUE)
+                    grid.band(curve["time"][part], curve["q2.5"][part], curve["q97.5"][part], styles[0]["color"])
         for side, style in POINTS.items():
             if (own := samples["censored"] == side).any():
                 grid.line(samples["time"][own], samples["observed"][own], linestyle="", zorder=3, **style)
@@ -124,7 +128,7 @@ def observed_predicted(shown: Display, analysis: str | None = None) -> Figure:
     kinds = {"population_predicted": "population prediction"} if analysis in shown.populations else {}
     kinds["predicted"] = "individual prediction"
     parts = _by_endpoint(shown, analysis)
-    figure, axes = canvas.panels(len(parts) * len(kinds), 2, 3.0)
+    figure, axes = canvas.panels(len(parts) * len(kinds), 2, 3.0, widest=3.6)
     for (names, part), first in zip(parts, range(0, len(axes), len(kinds)), strict=True):
         observed = np.where(part["censored"] == "", _column(part, "observed"), np.nan)
         for each, (column, word) in zip(axes[first:], kinds.items(), strict=False):

@@ -132,9 +132,7 @@ def traces(shown: Display, population: str | None = None) -> Figure:
     worst = sorted(rows, key=lambda row: row["ess_bulk"])[:MOST_TRACES]
     rows, quantities = [row for row in rows if row in worst], shown.quantities(population)
     per_parameter = len(rows) // len(_distinct(rows, "parameter"))
-    figure, axes = canvas.panels(
-        len(rows), 4 if per_parameter == 4 or len(rows) > 12 else 2 if len(rows) <= 4 else 3, 1.1
-    )
+    figure, axes = canvas.panels(len(rows), 3 if per_parameter == 3 else 2 if len(rows) <= 6 else 4, 1.1)
     for each, row in zip(axes, rows, strict=True):
         draws, quantity = (
             shown.results.population_draws[population][row["parameter"], row["term"]],

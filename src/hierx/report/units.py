@@ -14,7 +14,7 @@ from hierx.core.terms import level_name
 from hierx.report import canvas
 from hierx.report.canvas import GREY, RED, line_key
 from hierx.report.multiples import Multiples
-from hierx.report.selection import chosen_units, flagged_units, rows_of
+from hierx.report.selection import chosen_units, flagged_units, rows_by_unit, rows_of
 
 MOST_INTERVALS, MOST_DENSITIES, MOST_PARAMETERS, MOST_COVARIATES, MOST_CATEGORIES = 30, 30, 8, 12, 8
 
@@ -114,6 +114,10 @@ def densities(
         name: dict(zip(shown.labels(results.unit_keys[name]), results.unit_values[name][quantity.name], strict=True))
         for name in styles
     }
+    marginals = results.plot_tables["marginals"]
+    for name, each in draws.items():
+        finer = rows_by_unit(shown, marginals[marginals["parameter"] == quantity.name], name)
+        each |= {label: rows["value"] for label, rows in finer.items()}
     labels = chosen_units(
         shown, units, list(dict.fromkeys(label for each in draws.values() for label in each)), MOST_DENSITIES
     )

@@ -5,7 +5,7 @@ from importlib.metadata import version
 
 from hierx.core.outcome import Outcome
 from hierx.core.output import checks, estimates, labels, per_unit
-from hierx.core.output.curves import curves_table, drawn_units
+from hierx.core.output.curves import curves_table, drawn_units, marginals_table
 from hierx.core.output.flags import find_flags, flags_table
 from hierx.core.output.manuscript import manuscript_tables
 from hierx.core.output.predictive import predictive_table
@@ -44,12 +44,14 @@ def assemble(outcome: Outcome, store: Store | None = None) -> Results:
     if outcome.study.methods:
         tables["comparison"] = per_unit.comparison_table(views, flags, unit_columns)
     findings = [*checks.check_findings(outcome), *remarks(outcome, flags)]
+    drawn = drawn_units(views, flags)
     plot_tables = {
         "analyses": labels.analyses_table(views),
         "quantities": labels.quantities_table(views),
         "endpoints": labels.endpoints_table(views),
         "covariates": labels.covariates_table(outcome),
-        "curves": curves_table(views, drawn_units(views, flags), unit_columns),
+        "curves": curves_table(views, drawn, unit_columns),
+        "marginals": marginals_table(views if outcome.study.methods else [], drawn, unit_columns),
         "predictive": predictive_table(fits),
     }
     versions = {"python": platform.python_version()} | {name: version(name) for name in LIBRARIES}

@@ -14,6 +14,7 @@ from hierx.core.randomness import generator
 
 MATTERS = 0.1  # the pull at which a bound is reported; a normal posterior reaches it about 2.2 SDs from its bound
 ERROR_MATTERS = 0.5  # the same for an error parameter, whose thin tail hardly touches the other answers
+TAIL_MATTERS = 0.5
 WINDOW = 0.25  # the density at a bound is read over this many SDs
 LEAST_DRAWS = 5  # in that window
 POOL_DRAWS = 8000
@@ -32,6 +33,25 @@ def pull(z: FloatArray, bound: float, parameter: Parameter) -> FloatArray:
     return np.where(near >= LEAST_DRAWS, near / (z.shape[-1] * WINDOW) * distance, 0.0)
 
 
+def tail_share(z: FloatArray, bound: float, parameter: Parameter) -> FloatArray:
+    """How far the draws more than halfway to the bound drag the mean of θ, in SDs of the posterior's bulk.
+
+    A 1/θ tail inflates the SD as well as the mean, which can hide it from `pull`.
+    """
+    theta = parameter.natural(z)
+    first, median, third = np.quantile(theta, [0.25, 0.5, 0.75], axis=-1, keepdims=True)
+    with np.errstate(all="ignore"):
+        far = (theta - median) / (parameter.natural(np.array(bound)) - median) > 0.5
+        drag = np.abs(((theta - median) * far).mean(axis=-1)) * 1.35 / (third - first)[..., 0]
+    return np.where(far.sum(axis=-1) >= LEAST_DRAWS, drag, 0.0)
+
+
+def cuts(z: FloatArray, bound: float, parameter: Parameter, of_error: bool = False) -> BoolArray:
+    if of_error:
+        return pull(z, bound, parameter) > ERROR_MATTERS
+    return (pull(z, bound, parameter) > MATTERS) | (tail_share(z, bound, parameter) > TAIL_MATTERS)
+
+
 def unit_bounds(view: View) -> Iterator[tuple[Parameter, str, float, BoolArray]]:
     """For each stage-1 bound: its parameter, side and value, and the units whose answer it cuts into."""
     model, statistics, errors = view.model, view.statistics(), is_error(view.model)
@@ -46,14 +66,14 @@ def unit_bounds(view: View) -> Iterator[tuple[Parameter, str, float, BoolArray]]
         for side, bound in (("lower", model.space.low[index]), ("upper", model.space.high[index])):
             if not np.isfinite(bound) or (errors[index] and side == "lower"):  # an error SD may well be nothing
                 continue
-            value, limit = float(parameter.natural(bound)), ERROR_MATTERS if errors[index] else MATTERS
+            value = float(parameter.natural(bound))
             if view.population:
-                cut = pull(z, bound, parameter) > limit
+                cut = cuts(z, bound, parameter, errors[index])
             else:  # a thin tail shows only in the whole pool, which is read where the summaries hint at one
                 close = np.abs(z - bound).min(axis=1) < 2 * WINDOW * z.std(axis=1)
                 cut = close | ((sd > 0.35 * (high - low)) & (sd > 0.01 * np.abs(value - mean)))
                 for unit in np.flatnonzero(cut):
-                    cut[unit] = pull(pooled(int(unit))[index], bound, parameter) > limit
+                    cut[unit] = cuts(pooled(int(unit))[index], bound, parameter, errors[index])
             yield parameter, side, value, cut
 
 
@@ -63,5 +83,5 @@ def pressed_sds(population: FittedPopulation) -> Iterator[tuple[str, str, float]
     for each in population.design.parameters:
         bound = float(each.sd_prior.quantile(np.ones(1))[0])
         for term in each.sd_terms if np.isfinite(bound) else ():
-            if pull(np.log(series[each.name, term]), np.log(bound), Parameter(term, each.sd_prior)) > MATTERS:
+            if cuts(np.log(series[each.name, term]), np.log(bound), Parameter(term, each.sd_prior)):
                 yield each.name, term, bound

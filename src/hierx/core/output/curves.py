@@ -1,4 +1,4 @@
-"""Smooth fitted curves with their bands, for the units that the report draws."""
+"""Fitted curves and posterior shapes in more detail, for the units that the report draws."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -14,7 +14,7 @@ from hierx.core.output.views import Curves, View, natural, quantiles
 from hierx.core.summary import PROBABILITIES
 from hierx.core.unit import Unit
 
-POINTS = 40
+POINTS, QUANTILES = 40, 200
 CURVE_COLUMNS = ("endpoint", "time", "q2.5", "predicted", "q97.5")
 
 
@@ -49,6 +49,24 @@ def curves_table(views: Sequence[View], keys: Sequence[tuple[str, ...]], unit_co
         owner = np.repeat(places, [len(unit) for unit in curves.units])
         tables.append(view.rows(owner, dict(zip(CURVE_COLUMNS, columns, strict=True))))
     return stacked(tables, ["analysis", *unit_columns, *CURVE_COLUMNS])
+
+
+def marginals_table(
+    views: Sequence[View], keys: Sequence[tuple[str, ...]], unit_columns: Sequence[str]
+) -> pd.DataFrame:
+    """Evenly spaced quantiles of each pool. Densities from a few random draws would differ between methods by chance."""
+    tables, wanted, grid = [], set(keys), (np.arange(QUANTILES) + 0.5) / QUANTILES
+    for view in (view for view in views if not view.population and not view.is_point):
+        places = np.flatnonzero([unit.key in wanted for unit in view.units])
+        main = {index: each for index, each in enumerate(view.model.parameters) if not each.nuisance}
+        values = [
+            each.natural(np.quantile(pool.z[index], grid, weights=pool.weight, method="inverted_cdf"))
+            for pool in (view.analysis.cohort.pool(int(place)) for place in places)
+            for index, each in main.items()
+        ]
+        names = np.tile(np.repeat([each.name for each in main.values()], QUANTILES), places.size)
+        tables.append(view.rows(places.repeat(len(main) * QUANTILES), {"parameter": names, "value": np.ravel(values)}))
+    return stacked(tables, ["analysis", *unit_columns, "parameter", "value"])
 
 
 def _filled_in(unit: Unit) -> Unit:

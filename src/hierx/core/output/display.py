@@ -145,27 +145,22 @@ class Display:
                 cells[1] = value + (", shared" if row["term"] == "shared" else "")
         return Text(["parameter", "typical", *(term.removeprefix("sd_") for term in terms)], list(rows.values()))
 
-    def effect(self, row: dict[str, Any]) -> str:
-        """A row of effects.csv: as a percentage for a log-scale parameter, and otherwise on the population scale."""
-        quantity = self.quantities(row["population"])[row["parameter"]]
-        if quantity.scale == "log":
-            return interval(row["percent"], row["percent_q2.5"], row["percent_q97.5"], "%")
-        factor = quantity.factor if quantity.scale == "identity" else 1
-        return interval(*(row[key] / factor for key in ("q50", "q2.5", "q97.5")))
-
     def effects(self, population: str) -> Text:
-        """The covariates that are always in, and the notable ones."""
-        rows = [
-            [
-                row["parameter"],
-                row["covariate"],
-                f"{row['probability']:.2f}" if row["selected"] else "always",
-                self.effect(row),
-            ]
-            for row in self.rows("effects", population=population)
-            if row["probability"] > NOTABLE
-        ]
-        return Text(["parameter", "covariate", "inclusion", "effect per unit"], rows)
+        """The covariates that are always in, and the notable ones, with their effects per unit given inclusion."""
+        rows, quantities = [], self.quantities(population)
+        for row in (row for row in self.rows("effects", population=population) if row["probability"] > NOTABLE):
+            quantity = quantities[row["parameter"]]
+            factor = quantity.factor if quantity.scale == "identity" else 1
+            rows.append(
+                [
+                    quantity.name if quantity.scale == "identity" else f"{quantity.scale} {quantity.name}",
+                    row["covariate"],
+                    f"{row['probability']:.2f}" if row["selected"] else "always",
+                    interval(*(row[key] / factor for key in ("q50", "q2.5", "q97.5"))),
+                    interval(row["percent"], row["percent_q2.5"], row["percent_q97.5"], "%"),
+                ]
+            )
+        return Text(["parameter", "covariate", "inclusion", "effect per unit", "as a change"], rows)
 
     def individuals(self, analysis: str, most: int) -> Text:
         """The first units' estimates, flagged ones first if there are more than `most`."""

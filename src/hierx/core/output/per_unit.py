@@ -36,7 +36,8 @@ def individuals_table(views: Sequence[View], flags: Sequence[Flag], unit_columns
         columns: dict[str, object] = {}
         for name, statistics in _by_quantity(view).items():
             # The median of a true/false quantity says less than its mean, which is a probability.
-            is_chance = np.isin(statistics[:, 2:], (0, 1)).all() and name not in view.model.names
+            mean, sd = statistics[:, :2].T
+            is_chance = name not in view.model.names and np.allclose(sd**2, mean * (1 - mean), rtol=1e-9, atol=0)
             columns |= {
                 name + suffix: statistics[:, 0 if is_chance and not suffix else place]
                 for suffix, place in SUFFIXES.items()

@@ -1,6 +1,7 @@
 """The visual predictive check: percentiles of the data beside those of studies simulated from a population."""
 
 from collections.abc import Iterator, Sequence
+from itertools import pairwise
 
 import numpy as np
 import pandas as pd
@@ -95,11 +96,16 @@ def _rows(fitted: Fitted) -> Iterator[tuple[object, ...]]:
 
 
 def _bins(x: FloatArray, own: BoolArray) -> list[BoolArray]:
-    """Bins with about equal counts, which never split equal times."""
+    """Bins with about equal counts. Each edge moves to the widest gap nearby, so nominal sampling times stay whole."""
     if not own.any():
         return []
     n_bins = int(np.clip(own.sum() // LEAST_IN_BIN, 1, MOST_BINS))
-    number = np.searchsorted(np.quantile(x[own], np.arange(1, n_bins) / n_bins), x)
+    ordered = np.sort(x[own])
+    windows = ((np.arange(n_bins) + 0.5) * (ordered.size - 1) / n_bins).astype(int)
+    edges = [ordered[start + np.diff(ordered[start : end + 1]).argmax()] for start, end in pairwise(windows)]
+    counts = np.searchsorted(ordered, edges, side="right")
+    kept = [edge for edge, size in zip(edges, np.diff(counts, prepend=0), strict=True) if size >= LEAST_IN_BIN / 2]
+    number = np.searchsorted(kept, x)
     return [own & (number == each) for each in np.unique(number[own])]
 
 
