@@ -21,8 +21,7 @@ def learn_sites(
     spread = np.maximum(z.std(axis=2), least_spread)
     found = [derivatives(evaluate, state, STEP * spread[..., None])[1:] for state in visited]
     slopes, curvatures = (np.concatenate(parts, axis=1) for parts in zip(*found, strict=True))
-    with np.errstate(invalid="ignore"):
-        usable = np.isfinite(curvatures.sum(axis=(2, 3)))  # a step can cross a bound
+    usable = np.isfinite(curvatures).all(axis=(2, 3))  # a step can cross a bound
     weight = usable / np.maximum(usable.sum(axis=1, keepdims=True), 1)
     slopes[~usable], curvatures[~usable] = 0, 0
     slope = np.einsum("udp,ud->up", slopes, weight) / STEP

@@ -9,6 +9,7 @@ from hierx.core.stage1.target import UnitTarget
 
 STEP = 0.02  # for finite differences, in conditional SDs
 MAX_ITERATIONS = 20
+OVER_TRUST = 8.0
 DAMPINGS = np.array([1e-6, 1e-6, 1e-6, 1e-3, 1e-2, 0.1, 1.0, 1.0])[:, None]  # each iteration tries all of these
 LENGTHS = np.array([2.0, 1.0, 0.4, 1.0, 1.0, 1.0, 0.7, 0.1])[:, None]
 
@@ -22,18 +23,25 @@ def find_peaks(target: UnitTarget, starts: FloatArray, spread: FloatArray) -> tu
     z, scale = starts.T.copy(), np.tile(spread / 2, (starts.shape[1], 1))
     height, precision = np.full(len(z), -np.inf), np.tile(np.diag(spread**-2), (len(z), 1, 1))
     climbing = np.arange(len(z))
-    for _ in range(MAX_ITERATIONS):
+    # While the error is large, the prior can steer a start away from the best fit. So half begin by trusting the data more.
+    power = np.where(climbing % 2, OVER_TRUST, 1.0)
+
+    def log_density(rows: FloatArray) -> FloatArray:
+        log_prior, log_likelihood = target.evaluate(rows)
+        return log_prior + log_likelihood * np.repeat(power[climbing], rows.shape[1] // climbing.size)
+
+    for iteration in range(MAX_ITERATIONS):
         own = scale[climbing]
         low, high = target.space.low + 2 * STEP * own, target.space.high - 2 * STEP * own
         point = np.clip(z[climbing], low, high)
-        value, slope, curvature = derivatives(target.log_density, point.T, STEP * own.T)
-        usable = np.isfinite(curvature.sum(axis=(1, 2)))
+        value, slope, curvature = derivatives(log_density, point.T, STEP * own.T)
+        usable = np.isfinite(curvature).all(axis=(1, 2))
         slope, curvature = np.where(usable[:, None], slope, 0), np.where(usable[:, None, None], curvature, 0)
         sizes, axes = np.linalg.eigh(curvature / STEP**2)
         sizes, pull = np.abs(sizes), (slope[:, None] / STEP) @ axes  # a saddle's negative curvature must not attract
         tried = point[:, None] + (LENGTHS * pull / (sizes[:, None] + DAMPINGS)) @ axes.mT * own[:, None]
         tried = np.clip(tried, low[:, None], high[:, None])
-        values = target.log_density(tried.reshape(-1, size).T).reshape(len(point), -1)
+        values = log_density(tried.reshape(-1, size).T).reshape(len(point), -1)
         best = values.argmax(axis=1)
         gain = values.max(axis=1) - np.maximum(value, -1e300)
         z[climbing] = np.where(gain[:, None] > 0, tried[range(len(point)), best], point)
@@ -41,7 +49,10 @@ def find_peaks(target: UnitTarget, starts: FloatArray, spread: FloatArray) -> tu
         root = axes * np.sqrt(sizes)[:, None] / own[:, :, None]
         precision[climbing] = root @ root.mT + np.diag(0.1 * spread**-2)
         scale[climbing] = np.minimum(precision[climbing].diagonal(axis1=1, axis2=2) ** -0.5, spread)
-        climbing = climbing[usable & (gain > 0.1)]
+        trusting, rising = power[climbing] > 1, gain > 0.2 * power[climbing]
+        height[climbing[trusting]] = -np.inf
+        power[climbing[~rising | (iteration >= MAX_ITERATIONS - 6)]] = 1.0
+        climbing = climbing[usable & (rising | trusting)]
         if not climbing.size:
             break
     return _distinct(z, height, precision, scale)

@@ -25,7 +25,8 @@ MAX_COMPONENTS = 40
 TRIAL_DRAWS = 3072  # for each round of refining the mixture
 MAX_REFINEMENTS = 8
 GOOD_EFFICIENCY = 0.4
-POOR_EFFICIENCY = 0.02  # below this, blocks come from MCMC
+POOR_EFFICIENCY = 0.01  # below this, or after so many setbacks, blocks come from MCMC
+MAX_SETBACKS = 5
 LOG_PRIOR, LOG_LIKELIHOOD = -2, -1  # a particle is a column: z, then these two
 
 
@@ -37,38 +38,55 @@ class SequentialMonteCarlo(Sampler):
     """More particles find smaller modes."""
 
     def tune(self, target: UnitTarget, rng: np.random.Generator) -> Tuning:
-        z, mixture = temper(target, rng, self.particles)
-        return _refine(target, mixture, z, np.full(z.shape[1], 1 / z.shape[1]), rng)
+        z, mixture, guard = temper(target, rng, self.particles)
+        for attempt in range(MAX_REFINEMENTS + 1):
+            proposal = _defended(mixture, guard, z)
+            trial, log_weight = _importance_sample(target, proposal, TRIAL_DRAWS, rng)
+            efficiency = weights_ess(log_weight) / log_weight.size
+            # A middling first trial is often luck: the large weights have not turned up yet.
+            if attempt == MAX_REFINEMENTS or efficiency > (GOOD_EFFICIENCY * 0.7 ** (attempt - 1) if attempt else 0.65):
+                break
+            mixture, z = _improve(target, mixture, trial, log_weight, rng, z[:, -TRIAL_DRAWS // 3 :] if attempt else None)
+        return {**proposal._asdict(), "efficiency": np.array(efficiency), "setbacks": np.array(0)}
 
-    def retune(
-        self, target: UnitTarget, tuning: Tuning, blocks: Sequence[Block], rng: np.random.Generator
-    ) -> Tuning | None:
-        if tuning["efficiency"] < POOR_EFFICIENCY:
+    def retune(self, target: UnitTarget, tuning: Tuning, blocks: Sequence[Block], rng: np.random.Generator) -> Tuning | None:
+        """Cover the places where the largest weights fell."""
+        if _needs_chains(tuning):
             return None
         z = np.concatenate([block.z for block in blocks], axis=1)
-        log_weight = np.concatenate([block.log_weight for block in blocks])
-        mixture, z, weight = _improve(target, _proposal(tuning), z, log_weight, rng)
-        tuned = _refine(target, mixture, z, weight, rng)
-        # A fresh trial can miss the rare large weights that brought us here.
-        return {**tuned, "efficiency": np.minimum(tuned["efficiency"], tuning["efficiency"] / 2)}
+        weight = normalised(np.concatenate([block.log_weight for block in blocks]))
+        heaviest = np.argsort(weight)[-3:]
+        particles = _evaluated(target, np.repeat(z[:, heaviest], 16 * WIDTH, axis=1))
+        proposal = _proposal(tuning)
+        for _ in range(4):
+            _move(target, proposal, particles, 1.0, False, rng)
+        missed = [Mixture.around(cloud, np.full(16 * WIDTH, 1 / (16 * WIDTH))) for cloud in np.split(particles[:LOG_PRIOR], 3, axis=1)]
+        share = float(np.clip(weight[heaviest].sum() / 3, 0.03, 0.15))
+        for cloud in missed:
+            proposal = proposal.joined(cloud._replace(factors=1.5 * cloud.factors), share)
+        return {**proposal._asdict(), "efficiency": 0.8 * tuning["efficiency"], "setbacks": tuning["setbacks"] + 1}
 
     def draw(self, target: UnitTarget, tuning: Tuning, effective: int, rng: np.random.Generator) -> Block:
         mixture, efficiency = _proposal(tuning), float(tuning["efficiency"])
-        if efficiency < POOR_EFFICIENCY:
+        if _needs_chains(tuning):
             return _run_chains(target, mixture, effective, rng)
-        z, log_weight = _importance_sample(target, mixture, int(1.35 * effective / efficiency), rng)
+        z, log_weight = _importance_sample(target, mixture, int(1.5 * effective / efficiency), rng)
         # Rejection control: a light draw survives in proportion to its weight, which keeps the pool small and unbiased.
-        floor = log_sum_exp(log_weight) - np.log(4 * effective)
+        floor = log_sum_exp(log_weight) - np.log(2.5 * effective)
         kept = log_weight > floor - rng.standard_exponential(log_weight.size)
         return Block(z[:, kept], np.maximum(log_weight[kept], floor), log_weight.size)
+
+
+def _needs_chains(tuning: Tuning) -> bool:
+    return bool(tuning["efficiency"] < POOR_EFFICIENCY or tuning["setbacks"] >= MAX_SETBACKS)
 
 
 def _proposal(tuning: Tuning) -> Mixture:
     return Mixture(*(tuning[name] for name in Mixture._fields))
 
 
-def temper(target: UnitTarget, rng: np.random.Generator, n_particles: int = 512) -> tuple[FloatArray, Mixture]:
-    """Posterior particles z[parameter, particle], and a mixture fitted to them.
+def temper(target: UnitTarget, rng: np.random.Generator, n_particles: int = 512) -> tuple[FloatArray, Mixture, Mixture]:
+    """Posterior particles z[parameter, particle], a mixture fitted to them, and a guard that covers all that was seen.
 
     Tempering alone can leave every particle in the wide region where a large error explains the data, beside a
     narrow peak that holds all the mass. So some particles then climb to their peaks, which are weighed in too.
@@ -77,13 +95,17 @@ def temper(target: UnitTarget, rng: np.random.Generator, n_particles: int = 512)
     particles, mixture, starts, log_mass = _heat(target, n_particles, rng)
     z = particles[:LOG_PRIOR]
     peaks, log_peak_mass = find_peaks(target, starts, z.std(axis=1) + 1e-12 * np.abs(z[:, 0]) + 1e-50)
+    guard = mixture
     if log_peak_mass.size:
         shares = normalised(np.append(log_peak_mass, log_mass) / 4)[:-1]  # both estimates are rough
         peaks = peaks._replace(weights=shares / shares.sum())
-        mixture = mixture.joined(peaks.joined(peaks._replace(factors=2 * peaks.factors), 0.5), min(shares.sum(), 0.9))
+        # Error parameters trade against each other along arms that the curvature at a peak does not show.
+        stretch = np.array([3.0 if each.nuisance else 1.7 for each in target.parameters])
+        wide = peaks._replace(factors=stretch[:, None] * peaks.factors)
+        mixture, guard = mixture.joined(peaks.joined(wide, 0.5), min(shares.sum(), 0.9)), mixture.joined(wide, 0.5)
     z, log_weight = _importance_sample(target, mixture, 4 * n_particles, rng)
-    mixture, z, _ = _improve(target, mixture, z, log_weight, rng, size=2 * n_particles)
-    return z, mixture
+    mixture, z = _improve(target, mixture, z, log_weight, rng, size=2 * n_particles)
+    return z, mixture, guard
 
 
 def _heat(target: UnitTarget, size: int, rng: np.random.Generator) -> tuple[FloatArray, Mixture, FloatArray, float]:
@@ -187,30 +209,16 @@ def _importance_sample(
     return z, log_weight
 
 
-def _defended(mixture: Mixture, z: FloatArray, weight: FloatArray) -> Mixture:
-    """Widened, with more weight on small components and a broad one over all: a missed tail costs more than waste."""
-    flattened, broad = mixture.weights**0.75, Mixture.around(z, weight)
+def _defended(mixture: Mixture, guard: Mixture, z: FloatArray) -> Mixture:
+    """Widened, with more weight on small components and broad ones over all: a missed tail costs more than waste."""
+    flattened, broad = mixture.weights**0.75, Mixture.around(z, np.full(z.shape[1], 1 / z.shape[1]))
     widened = Mixture(flattened / flattened.sum(), mixture.means, 1.1 * mixture.factors)
-    return widened.joined(broad._replace(factors=1.6 * broad.factors), 0.08)
-
-
-def _refine(target: UnitTarget, mixture: Mixture, z: FloatArray, weight: FloatArray, rng: np.random.Generator) -> Tuning:
-    """Add components where the weights are large, until importance sampling is efficient enough."""
-    for attempt in range(MAX_REFINEMENTS + 1):
-        proposal = _defended(mixture, z, weight)
-        trial, log_weight = _importance_sample(target, proposal, TRIAL_DRAWS, rng)
-        efficiency = weights_ess(log_weight) / log_weight.size
-        # A middling first trial is often luck: the large weights have not turned up yet.
-        if attempt == MAX_REFINEMENTS or efficiency > (GOOD_EFFICIENCY * 0.7 ** (attempt - 1) if attempt else 0.65):
-            break
-        earlier = z[:, -TRIAL_DRAWS // 3 :] if attempt else None
-        mixture, z, weight = _improve(target, mixture, trial, log_weight, rng, earlier)
-    return {**proposal._asdict(), "efficiency": np.array(efficiency)}
+    return widened.joined(guard.joined(broad._replace(factors=1.6 * broad.factors), 0.5), 0.14)
 
 
 def _improve(
     target: UnitTarget, mixture: Mixture, z: FloatArray, log_weight: FloatArray, rng: np.random.Generator, earlier: FloatArray | None = None, size: int = 2048
-) -> tuple[Mixture, FloatArray, FloatArray]:
+) -> tuple[Mixture, FloatArray]:
     """A larger mixture, and the particles that it was fitted to. Moves spread them over what the proposal missed."""
     weight = normalised(log_weight)
     room = min(max(2, mixture.weights.size // 3), MAX_COMPONENTS - mixture.weights.size)
@@ -222,7 +230,7 @@ def _improve(
     for jump in (False, False, True) if 1 / (weight @ weight) < size / 4 else (False,):
         _move(target, mixture, particles, 1.0, jump, rng)
     z, weight = particles[:LOG_PRIOR], np.full(particles.shape[1], 1 / particles.shape[1])
-    return mixture.refitted(z, weight, 5), z, weight
+    return mixture.refitted(z, weight, 5), z
 
 
 def _run_chains(target: UnitTarget, mixture: Mixture, effective: int, rng: np.random.Generator) -> Block:
