@@ -4,12 +4,14 @@ import math
 import os
 import subprocess
 import sys
+from pathlib import Path
 from typing import Literal
 
 import numpy as np
 import pytest
 from scipy.integrate import solve_ivp
 
+import hierx
 from hierx import Dose, InputError, LogNormal, OdeModel, Parameter, Signal, Unit
 
 
@@ -145,8 +147,8 @@ from hierx.plugins.kinetics.equations import compiled
 def rhs(x):
     return helper.FACTOR * x if x > 0 else 0.0
 
-function, frame = compiled(rhs, (0,), (1,)), np.ones((2, 8))
-function.ctypes(frame.ctypes.data_as(function.ctypes.argtypes[0]))
+function, frame = compiled(rhs, (0,), 1), np.ones((2, 8))
+function.ctypes(*(row.ctypes.data_as(function.ctypes.argtypes[0]) for row in frame))
 print(frame[1, 0], function.cache_hits)
 """
 
@@ -159,3 +161,13 @@ def test_compiled_code_is_kept_until_anything_it_uses_changes(tmp_path):
         return subprocess.run(command, cwd=tmp_path, env=environment, capture_output=True, check=True).stdout.split()
 
     assert [run(2.0), run(2.0), run(3.0)] == [[b"2.0", b"0"], [b"2.0", b"1"], [b"3.0", b"0"]]
+
+
+def test_the_documented_model_runs_from_its_study_file(tmp_path):
+    page = (Path(__file__).parents[2] / "docs" / "ode.md").read_text(encoding="utf-8")
+    for name, language in [("two_routes.py", "python"), ("study.toml", "toml")]:
+        (tmp_path / name).write_text(page.split(f"```{language}\n")[1].split("```")[0])
+    (tmp_path / "events.csv").write_text("id,time,amt,dv\n1,0,100,.\n1,3,.,5\n")
+    at = {"ka": 1.0, "cl": 1.0, "v": 10.0, "vmax": 1e9, "km": 1e9}  # far from saturation, this doubles the clearance
+    table = hierx.predict(hierx.load_study(tmp_path / "study.toml"), at)
+    assert table["prediction"].item() == pytest.approx(10 / 0.8 * (np.exp(-0.6) - np.exp(-3)), rel=1e-6)

@@ -88,7 +88,7 @@ class _Gaussian(ErrorModel):
         return log_likelihood
 
     def _refuse(self, unit: Unit, impossible: BoolArray, cause: str) -> None:
-        for index in np.flatnonzero(impossible):
+        for index in np.flatnonzero(impossible).tolist():
             raise InputError(
                 f"{unit.place(index)}: the `{self.kind}` error model cannot have produced {unit.values[index]:g}, as "
                 f"{cause}. Mark the sample as below a positive limit of quantification, ignore its row, or choose "

@@ -38,7 +38,7 @@ class _Summarised(LikelihoodModel):
 
 
 def _require(unit: Unit, column: str, valid: BoolArray, requirement: str) -> None:
-    for index in np.flatnonzero(~valid):
+    for index in np.flatnonzero(~valid).tolist():
         raise InputError(
             f"{unit.place(index)}: `{column}` is {unit.columns[column][index]:g}, but must be {requirement}. "
             "Correct it, or ignore the row."

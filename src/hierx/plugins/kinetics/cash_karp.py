@@ -1,6 +1,6 @@
 """Adaptive Cash–Karp Runge–Kutta between two events, with a step size for each of eight rows."""
 
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 from llvmlite import ir
@@ -53,32 +53,30 @@ class System(NamedTuple):
     tolerance: float
 
 
-@intrinsic
-def call(typing: Any, address: Any, frame: Any) -> Any:
-    """Call the C function at this address with a pointer to the frame."""
+@cast(Any, intrinsic)  # its first argument is not the caller's
+def call(typing: Any, address: Any, frame: Any, results: Any) -> Any:
+    """Call the C function at this address with pointers to the frame and to the results."""
 
     def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        data = context.make_array(frame)(context, builder, values[1]).data
-        builder.call(builder.inttoptr(values[0], ir.FunctionType(ir.VoidType(), [data.type]).as_pointer()), [data])
+        arrays = zip((frame, results), values[1:], strict=True)
+        data = [context.make_array(kind)(context, builder, array).data for kind, array in arrays]
+        kind = ir.FunctionType(ir.VoidType(), [pointer.type for pointer in data])
+        builder.call(builder.inttoptr(values[0], kind.as_pointer()), data)
         return context.get_dummy_value()
 
-    return types.void(types.intp, frame), lower
+    return types.void(types.intp, frame, results), lower
 
 
 @inlined
 @kernel
 def find_slopes(system: System, frame: FloatArray, work: FloatArray, slot: int) -> None:
-    """work[slot] = the derivatives at the frame's time and states."""
-    call(system.rhs, frame)
-    for state in range(system.n_own):
-        store(work, (slot, state), load(frame, RESULTS + state) + load(work, (INFLOW, state)))
-    if work.shape[1] > system.n_own:
-        for state in range(system.n_own, system.first_transit):
-            store(work, (slot, state), load(work, (INFLOW, state)))
+    """work[slot] = the derivatives at the frame's time and states, without the constant work[INFLOW]."""
+    call(system.rhs, frame, work[slot])
+    if work.shape[1] > system.first_transit:
         arriving = full(0.0)
         for state in range(system.first_transit, work.shape[1]):
             leaving = load(frame, TRANSIT_RATE) * load(frame, system.first_state + state)
-            store(work, (slot, state), load(work, (INFLOW, state)) + arriving - leaving)
+            store(work, (slot, state), arriving - leaving)
             arriving = leaving
         store(work, (slot, system.entry), load(work, (slot, system.entry)) + arriving)
 
@@ -91,14 +89,14 @@ def _try_step(system: System, frame: FloatArray, work: FloatArray, time: Lanes, 
     for stage in range(N_STAGES):
         store(frame, TIME, time + _NODES[stage] * step)
         for state in range(n_states):
-            slope = full(0.0)
+            value = load(work, (STATE, state)) + (_NODES[stage] * step) * load(work, (INFLOW, state))
             for earlier in range(stage):
-                slope += _MIXES[stage, earlier] * load(work, (SLOPES + earlier, state))
-            store(frame, system.first_state + state, load(work, (STATE, state)) + step * slope)
+                value += (_MIXES[stage, earlier] * step) * load(work, (SLOPES + earlier, state))
+            store(frame, system.first_state + state, value)
         find_slopes(system, frame, work, SLOPES + stage)
     largest, worst, check = full(1e-280), full(0.0), full(0.0)
     for state in range(n_states):
-        slope = full(0.0)
+        slope = load(work, (INFLOW, state))
         for stage in range(N_STAGES):
             slope += _FIFTH_ORDER[stage] * load(work, (SLOPES + stage, state))
         value = load(work, (STATE, state)) + step * slope
@@ -147,4 +145,4 @@ def advance(system: System, frame: FloatArray, work: FloatArray, start: Lanes, l
     if any_lane(stiff_for > 0.0):
         store(frame, STIFF_FROM, start + (length - stiff_for))
         store(frame, STIFF_FOR, stiff_for)
-        call(system.stiff, frame)
+        call(system.stiff, frame, frame)

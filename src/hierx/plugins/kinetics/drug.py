@@ -71,7 +71,7 @@ class DrugModel(DosedModel):
     def prepare(self, unit: Unit) -> Unit:
         unit = super().prepare(unit)
         error = self.errors.get(self.needs().endpoints[0], self.error)
-        for index in np.flatnonzero(self._drug_free(unit) & (unit.endpoints == 0)):
+        for index in np.flatnonzero(self._drug_free(unit) & (unit.endpoints == 0)).tolist():
             typical = np.array([[each.prior.quantile(np.array(0.5)) for each in error.parameters()]])
             with np.errstate(all="ignore"):
                 log_likelihood = error.log_likelihood(unit.take(np.array([index])), np.zeros((1, 1)), typical)

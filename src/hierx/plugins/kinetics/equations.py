@@ -1,7 +1,7 @@
 """Compile an author's plain function of numbers into one that the solver calls for eight rows at a time.
 
 The solver is compiled once for all models. It reaches a model's functions by address, and shares a *frame* with them:
-an array [row, lane] that holds every argument and receives the results.
+an array [row, lane] that holds every argument.
 """
 
 import hashlib
@@ -12,7 +12,7 @@ from collections.abc import Callable, Iterator, Sequence
 from functools import cache
 from pathlib import Path
 from types import CellType, CodeType, FunctionType, ModuleType
-from typing import Any
+from typing import Any, cast
 
 import numba
 import numpy as np
@@ -29,12 +29,12 @@ _LOADED: dict[str, Any] = {}  # never emptied, since solvers hold these function
 
 # Plain arithmetic runs on all lanes at once. Anything else, such as an `if`, runs lane by lane.
 _TOGETHER = """
-def body(frame):
+def body(frame, results):
     {results} = several(function({arguments}))
     {stores}
 """
 _ONE_BY_ONE = """
-def body(frame):
+def body(frame, results):
     for lane in range(WIDTH):
         try:
             {results} = several(function({arguments}))
@@ -43,29 +43,29 @@ def body(frame):
             {failures}
 """
 _ENTRY = """
-def entry(pointer):
-    body(carray(pointer, ({height}, WIDTH)))
+def entry(frame, results):
+    body(carray(frame, ({height}, WIDTH)), carray(results, ({n_results}, WIDTH)))
 """
 
 
-def compiled(function: FunctionType, arguments: tuple[int, ...], results: tuple[int, ...]) -> Any:
-    """A C function that reads these rows of a frame as the arguments, and writes the results to those."""
+def compiled(function: FunctionType, arguments: tuple[int, ...], n_results: int) -> Any:
+    """A C function (frame, results) that takes these rows of the frame as the arguments."""
     try:
-        parts = [_lanes_digest(), repr((arguments, results)).encode(), *_fingerprint(function, set())]
-        tag, height = hashlib.sha256(b"|".join(parts)).hexdigest()[:16], max(*arguments, *results, 0) + 1
+        parts = [_lanes_digest(), repr((arguments, n_results)).encode(), *_fingerprint(function, set())]
+        tag = hashlib.sha256(b"|".join(parts)).hexdigest()[:16]
         if tag not in _LOADED:
             _teach_lanes_mathematics()
             try:
-                _LOADED[tag] = _entry(_body(arguments, results, together=True), function, height, tag)
+                _LOADED[tag] = _entry(_source(arguments, n_results, together=True), function, tag)
             except NumbaError:
-                _LOADED[tag] = _entry(_body(arguments, results, together=False), function, height, tag)
+                _LOADED[tag] = _entry(_source(arguments, n_results, together=False), function, tag)
         return _LOADED[tag]
     except (NumbaError, UnsupportedBytecodeError, pickle.PicklingError, TypeError, AttributeError) as error:
         lines = [line.strip() for line in str(error).splitlines()]
         cause = next((line for line in lines if line and not line.startswith("Failed in")), type(error).__name__)
         raise InputError(
             f"{place_of(function)} cannot be compiled: {cause.rstrip('.:')}. "
-            f"It must return {len(results)} number(s), computed with arithmetic, `if`, loops, the functions of `math` "
+            f"It must return {n_results} number(s), computed with arithmetic, `if`, loops, the functions of `math` "
             "and NumPy, and other such functions."
         ) from error
 
@@ -79,27 +79,29 @@ def place_of(function: FunctionType) -> str:
     return f"{function.__code__.co_filename}, line {function.__code__.co_firstlineno}: `{function.__name__}`"
 
 
-def _body(arguments: Sequence[int], results: Sequence[int], together: bool) -> str:
-    read, write = (
-        ("load(frame, {})", "store(frame, {0}, {1})") if together else ("frame[{}, lane]", "frame[{0}, lane] = {1}")
-    )
-    return (_TOGETHER if together else _ONE_BY_ONE).format(
-        results="(" + "".join(f"result_{row}, " for row in results) + ")",
+def _source(arguments: Sequence[int], n_results: int, together: bool) -> str:
+    read = "load(frame, {})" if together else "frame[{}, lane]"
+    write = "store(results, {}, {})" if together else "results[{}, lane] = {}"
+    return ((_TOGETHER if together else _ONE_BY_ONE) + _ENTRY).format(
+        results="(" + "".join(f"result_{row}, " for row in range(n_results)) + ")",
         arguments=", ".join(read.format(row) for row in arguments),
-        stores="; ".join(write.format(row, f"result_{row} * 1.0") for row in results),
-        failures="; ".join(write.format(row, "nan") for row in results),
+        stores="; ".join(write.format(row, f"result_{row} * 1.0") for row in range(n_results)),
+        failures="; ".join(write.format(row, "nan") for row in range(n_results)),
+        height=max(arguments, default=0) + 1,
+        n_results=n_results,
     )
 
 
-def _entry(body: str, function: FunctionType, height: int, tag: str) -> Any:
+def _entry(source: str, function: FunctionType, tag: str) -> Any:
     """numba caches by a function's file, name and bytecode. Both bodies share them, so a cached one is found first."""
     names: dict[str, Any] = {"__name__": __name__, "WIDTH": WIDTH, "nan": math.nan, "carray": numba.carray}
     names |= {"load": lanes.load, "store": lanes.store, "several": _several, "function": _jitted(function, tag, {})}
-    exec(compile(body + _ENTRY.format(height=height), __file__, "exec"), names)
+    exec(compile(source, __file__, "exec"), names)
     for name in ("body", "entry"):
         names[name].__qualname__ += f"_{tag}"
     names["body"] = numba.njit(forceinline=True, **_OPTIONS)(names["body"])
-    return numba.cfunc(types.void(types.CPointer(types.float64)), cache=True, **_OPTIONS)(names["entry"])
+    pointer = types.CPointer(types.float64)
+    return numba.cfunc(types.void(pointer, pointer), cache=True, **_OPTIONS)(names["entry"])
 
 
 def _jitted(function: FunctionType, tag: str, done: dict[FunctionType, Any]) -> Any:
@@ -176,7 +178,7 @@ def _whole_power(base: Any, exponent: Any) -> Any:
 def _teach_lanes_mathematics() -> None:
     def teach(functions: Sequence[Any], choose: Callable[..., Any]) -> None:
         for function in functions:
-            overload(function, strict=False, jit_options={"forceinline": True, **_OPTIONS})(choose)
+            cast(Any, overload)(function, strict=False, jit_options={"forceinline": True, **_OPTIONS})(choose)
 
     def unary(body: Any) -> Callable[..., Any]:
         return lambda a: (lambda a: body(a)) if a.name == "lanes" else None

@@ -161,4 +161,4 @@ def _address(function: Any, rows: Mapping[str, int], n_results: int) -> int:
                 f"{place_of(function)} takes {name!r}, which the model cannot supply. {choices(name, rows)}"
             )
     arguments = tuple(rows[name] for name in _arguments(function))
-    return int(compiled(function, arguments, tuple(range(RESULTS, RESULTS + n_results))).address)
+    return int(compiled(function, arguments, n_results).address)

@@ -93,7 +93,7 @@ def _traverse(
             clock += length
         if any_lane(load(steps, (step, SAMPLE)) >= 0.0):
             _expose(system, frame, work, clock)
-            call(system.outputs, frame)
+            call(system.outputs, frame, frame[RESULTS])
             failed = full(0.0)
             for state in range(work.shape[1]):
                 failed += 0.0 * load(work, (STATE, state))
@@ -201,7 +201,7 @@ def solve(
                         store(work, (STATE, state), blank + level)
                     if system.initial:
                         _expose(system, frame, work, clock)
-                        call(system.initial, frame)
+                        call(system.initial, frame, frame[RESULTS])
                         for state in range(system.n_own):
                             store(work, (STATE, state), blank + load(frame, RESULTS + state))
                 if passages[passage, ORIGIN] == CYCLE:

@@ -10,6 +10,7 @@ from hierx.core.compiler import kernel
 from hierx.core.lanes import store
 from hierx.plugins.kinetics.cash_karp import (
     COMMON_FLOOR,
+    INFLOW,
     OWN_FLOOR,
     PEAK,
     SLOPES,
@@ -28,7 +29,7 @@ class StiffSolver:
     """The kernel calls back into Python for one stretch between events, so that doses are handled in one place."""
 
     def __init__(self, system: System, frame: FloatArray, work: FloatArray) -> None:
-        self._callback = ctypes.CFUNCTYPE(None, ctypes.c_void_p)(self._serve)
+        self._callback = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_void_p)(self._serve)
         self.system = system._replace(stiff=ctypes.cast(self._callback, ctypes.c_void_p).value or 0)
         self._frame, self._work = frame, work
         self._raised: BaseException | None = None
@@ -39,7 +40,7 @@ class StiffSolver:
         if raised is not None:
             raise raised
 
-    def _serve(self, _: int) -> None:
+    def _serve(self, *_: int) -> None:
         try:
             for lane in np.flatnonzero(self._frame[STIFF_FOR] > 0).tolist():
                 self._work[STATE, :, lane] = np.nan if self._raised else self._solve(lane)
@@ -80,5 +81,5 @@ def _slopes(
     find_slopes(system, frame, work, SLOPES)
     slopes = np.empty(states.size)
     for state in range(states.size):
-        slopes[state] = work[SLOPES, state, lane]
+        slopes[state] = work[SLOPES, state, lane] + work[INFLOW, state, lane]
     return slopes
