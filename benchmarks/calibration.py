@@ -129,9 +129,8 @@ def main():
             shown.rename(columns={"method": "case"}).to_string(index=False, float_format="%.3f", na_rep=""), end="\n\n"
         )
     passed = is_calibrated(table) and not np.any(overall["failed"])
-    print(
-        f"The smallest of {len(table)} p-values is {table['uniformity_p'].min():.2g}: {'passed' if passed else 'FAILED'}."
-    )
+    verdict = "passed" if passed else "FAILED"
+    print(f"The smallest of {len(table)} p-values is {table['uniformity_p'].min():.2g}: {verdict}.")
     return 0 if passed else 1
 
 

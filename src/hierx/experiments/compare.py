@@ -12,10 +12,8 @@ from hierx.core.data.dataset import Dataset
 from hierx.core.exceptions import InputError, placed
 from hierx.core.fingerprint import fingerprint
 from hierx.core.loading import _merged, load_study
-from hierx.core.model import Model
-from hierx.core.plan import Plan, _check_population
+from hierx.core.plan import Plan, _check_population, plan_study
 from hierx.core.progress import display
-from hierx.core.stage1.fit import Stage1
 from hierx.core.stage2.design import build_design
 from hierx.core.store import open_store
 from hierx.core.study import Study
@@ -81,7 +79,7 @@ def compare(
         raise InputError(f"workers is {workers}, but it must be 1 or more.")
     if folder and folder.exists() and any(folder.iterdir()) and not (folder / MARKER).exists():
         raise InputError(f"{folder} holds other files, which a comparison's could replace. Choose a new folder.")
-    trials, plugin_files = {}, {}
+    trials, plugin_files = {}, dict[str, None]()
     for name, scenario in settings.scenarios.items():
         with placed(f"{'' if isinstance(comparison, Mapping) else f'{comparison}: '}scenarios.{name}"):
             trials[name], files = _plan_trial(settings, scenario)
@@ -131,24 +129,21 @@ def _plan_trial(settings: ComparisonSettings, scenario: ComparedScenario) -> tup
 
 
 def _narrowed(study: Study, method: ComparedMethod) -> Study:
-    """The study with only this method's population, and without its tables, which workers do not need."""
+    """The study with only this method's population."""
     name = population_name(study, method.population)
     population = study.populations[name]
     population = population.model_copy(update={"update": method.update or population.update})
-    data = study.data.model_copy(update=dict.fromkeys(study.data.sources()))
-    return study.model_copy(update={"populations": {name: population}, "cross_validation": None, "data": data})
+    return study.model_copy(update={"populations": {name: population}, "cross_validation": None})
 
 
 def _plan(study: Study, simulator: Simulator) -> Plan:
+    """A plan whose units are still to be simulated."""
     ((name, population),), layout = study.populations.items(), simulator.layout
-    plugin, estimator = study.analyses()[population.method]
-    simulator.require_data_for(plugin)
-    model = Model(plugin)
-    _ = model.space  # refuses a prior that its parameter cannot have
-    stage = Stage1(model, estimator, study.seed, study.sampling.pool_ess)
-    plan = Plan(
-        study, {population.method: stage}, {population.method: Dataset(layout.unit_columns, (), layout.covariates)}
-    )
+    analysis = population.method
+    simulator.require_data_for(study.analyses()[analysis][0])
+    # The population is checked on the scenario's design, which may have more units than the study's.
+    stage = plan_study(study.model_copy(update={"populations": {}})).stages[analysis]
+    plan = Plan(study, {analysis: stage}, {analysis: Dataset(layout.unit_columns, (), layout.covariates)})
     _check_population(plan, name)
     return plan
 

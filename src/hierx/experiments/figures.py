@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 import matplotlib as mpl
 import numpy as np
@@ -9,6 +10,8 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
+
+from hierx.experiments.trial import ONE_UNIT
 
 MOST_ROWS, MOST_PANELS = 40, 16  # the tables have the rest
 COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
@@ -29,17 +32,18 @@ def draw_figures(tables: Mapping[str, pd.DataFrame], folder: Path) -> None:
             for scenario, rows in table.groupby("scenario"):
                 figure = Figure(layout="constrained")
                 figure.suptitle(f"{scenario}: {draw(figure, rows, methods)}")
-                handles = [Line2D([], [], **_look(place)) for place in range(len(methods))]  # type: ignore[arg-type]
+                handles = [Line2D([], [], **_look(place)) for place in range(len(methods))]
                 figure.legend(handles, methods, loc="outside lower center", ncols=4, frameon=False)
                 figure.savefig(folder / f"{scenario}-{kind}.png", dpi=110)
 
 
-def _look(place: int) -> dict[str, str]:
+def _look(place: int) -> dict[str, Any]:
     return {"color": COLOURS[place % len(COLOURS)], "marker": MARKERS[place % len(MARKERS)], "ls": LINES[place % 4]}
 
 
 def _labelled(rows: pd.DataFrame, second: str) -> pd.DataFrame:
     rows = rows.assign(label=rows["parameter"] + ": " + rows[second])
+    rows = rows.sort_values(second, kind="stable", key=lambda names: names == ONE_UNIT)
     return rows.sort_values("parameter", kind="stable", key=lambda names: pd.Series(pd.factorize(names)[0]))
 
 

@@ -85,7 +85,7 @@ class Simulator:
                 if self.source.from_prior and not possible.all():
                     break
                 theta = self.model.space.natural(z)
-                for index in np.flatnonzero(pending & possible):
+                for index in np.flatnonzero(pending & possible).tolist():
                     try:
                         units[index], pending[index] = self._observe(index, theta[:, index], rng), False
                     except (FitError, InputError) as error:
@@ -143,7 +143,7 @@ class Simulator:
         for index, unit in np.argwhere(~inside)[:1]:
             parameter = self.model.parameters[index]
             cause = f"{parameter.name} was {parameter.natural(z[index, unit]):.3g}, outside its stage-1 prior."
-        return inside.all(axis=0), cause
+        return np.asarray(inside.all(axis=0)), cause
 
     def _observe(self, index: int, theta: FloatArray, rng: np.random.Generator) -> Unit:
         """Raises FitError or InputError where the model rules out these parameters, or would refuse the data."""
@@ -159,9 +159,9 @@ class Simulator:
             result[seen.rows] = fresh
             return result
 
-        arrays = {name: merged(getattr(unit, name), getattr(new, name)) for name in ("values", "lower", "upper")}
+        values, lower, upper = map(merged, (unit.values, unit.lower, unit.upper), (new.values, new.lower, new.upper))
         columns = {name: merged(column, new.columns[name]) for name, column in unit.columns.items()}
-        unit = replace(unit, columns=columns, rows=None, source="the simulated data", **arrays)
+        unit = replace(unit, values=values, lower=lower, upper=upper, columns=columns, rows=None, source="simulated")
         self.model.prepare(unit)
         return unit
 

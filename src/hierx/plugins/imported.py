@@ -64,10 +64,10 @@ class Imported(DrawsModel):
             low, high = parameter.prior.quantile(np.array([0.0, 1.0]))
             with np.errstate(invalid="ignore"):
                 inside = (draws >= low) & (draws <= high) & np.isfinite(parameter.transformed(draws))
-            for index in np.flatnonzero(~inside):
+            for index in np.flatnonzero(~inside).tolist():
                 raise InputError(
                     f"{unit.place(index)}: {name} is {draws[index]:g}, outside its stated prior ({low:g} to {high:g}) "
-                    f"or its {parameter.scale} scale. State the prior that was used, and give draws on the natural scale."
+                    f"or its {parameter.scale} scale. State the prior that was used, and give natural-scale draws."
                 )
             if np.ptp(draws) == 0:
                 raise InputError(f"{subject}: every draw of {name} is {draws[0]:g}. Import a chain that moved.")

@@ -51,7 +51,7 @@ def _dataset(variables: dict[str, Any], coordinates: dict[str, Any]) -> Any:
 
 def _terms(results: Results, population: str) -> Any:
     series, inclusion = results.population_draws[population], results.inclusion
-    variables, coordinates = {}, {}
+    variables, coordinates = dict[str, Any](), {}
     for parameter in dict.fromkeys(name for name, _ in series):
         own = {term: draws for (name, term), draws in series.items() if name == parameter}
         variables[parameter] = (*SAMPLE, f"{parameter}_term"), np.nan_to_num(np.stack(list(own.values()), axis=-1))
