@@ -126,7 +126,7 @@ class Stage1:
             effective = pool.effective_draws()
             if effective >= self.pool_ess or index == MAX_ROUNDS - 1:
                 break
-            far_short = effective < self.pool_ess / 2 and index < MAX_ROUNDS - 3
+            far_short = effective < 0.6 * self.pool_ess and index < MAX_ROUNDS - 3
             if far_short and (better := self._sampler.retune(target, tuning, blocks, rng)):
                 tuning, blocks, wanted = better, [], self.pool_ess
             else:

@@ -140,9 +140,7 @@ class Chains:
             self.sweep(adapt=0.1)
 
     def _learn(self, visited: list[FloatArray], final: bool) -> None:
-        self.sites, spread = learn_sites(
-            self.evaluate, visited, 0.02 * self._sketches.std(axis=2)
-        )
+        self.sites, spread = learn_sites(self.evaluate, visited, 0.02 * self._sketches.std(axis=2))
         if self.packed:  # pooled units cannot follow, and would hold the rest back
             return
         with np.errstate(divide="ignore"):

@@ -10,7 +10,7 @@ from hierx.core.diagnostics import worst_ess
 from hierx.core.exceptions import FitError
 from hierx.core.stage1.evidence import log_evidence
 from hierx.core.stage1.target import UnitTarget
-from hierx.plugins.estimators.smc import temper
+from hierx.plugins.estimators.tempering import posterior_particles
 
 TUNING_POINTS = 512
 FIRST_LENGTH = 256
@@ -21,7 +21,7 @@ EFFECTIVE_PER_CHAIN = 10  # a shorter chain cannot show its own autocorrelation
 
 def starting_points(target: UnitTarget, n_chains: int, rng: np.random.Generator) -> FloatArray:
     """Distinct points z[parameter, chain] spread over the whole posterior, ridges and minor modes included."""
-    particles = np.unique(temper(target, rng, max(1024, 4 * n_chains))[0], axis=1)
+    particles = np.unique(posterior_particles(target, rng, max(1024, 4 * n_chains)), axis=1)
     if particles.shape[1] < n_chains:
         raise FitError("its posterior is too narrow to start chains in. Check whether its data determine the error.")
     return rng.choice(particles, n_chains, replace=False, axis=1)

@@ -11,7 +11,7 @@ from hierx.core.contracts.estimator import Estimate, Optimiser
 from hierx.core.contracts.prior import Prior
 from hierx.core.lanes import WIDTH
 from hierx.core.stage1.target import UnitTarget
-from hierx.plugins.estimators.smc import temper
+from hierx.plugins.estimators.tempering import posterior_particles
 from hierx.plugins.estimators.surface import CURVATURE_STEP, Surface, standard_deviations
 
 PARTICLES = 512
@@ -24,7 +24,7 @@ class _SeveralStarts(Optimiser):
     def _peak(self, surface: Surface, target: UnitTarget, rng: np.random.Generator) -> tuple[FloatArray, FloatArray]:
         """The highest point found, and the surface's widths there."""
         space = target.space
-        posterior, prior = temper(target, rng, PARTICLES)[0], space.sample(PARTICLES, rng)
+        posterior, prior = posterior_particles(target, rng, PARTICLES), space.sample(PARTICLES, rng)
         # Ridges are straighter on the population scale, so the search starts there. Only the last part can reach zero.
         unfolded = Surface(lambda z: surface.height(surface.clip(space.natural(z))), space.low, space.high)
         best = [z[:, np.argsort(-unfolded.height(z))] for z in (posterior, prior)]

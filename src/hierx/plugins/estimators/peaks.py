@@ -5,7 +5,7 @@ import numpy as np
 from hierx.core.arrays import FloatArray
 from hierx.core.derivatives import derivatives
 from hierx.core.stage1.mixture import Mixture
-from hierx.core.stage1.target import UnitTarget
+from hierx.plugins.estimators.particles import Landscape
 
 STEP = 0.02  # for finite differences, in conditional SDs
 MAX_ITERATIONS = 20
@@ -14,7 +14,7 @@ DAMPINGS = np.array([1e-6, 1e-6, 1e-6, 1e-3, 1e-2, 0.1, 1.0, 1.0])[:, None]  # e
 LENGTHS = np.array([2.0, 1.0, 0.4, 1.0, 1.0, 1.0, 0.7, 0.1])[:, None]
 
 
-def find_peaks(target: UnitTarget, starts: FloatArray, spread: FloatArray) -> tuple[Mixture, FloatArray]:
+def find_peaks(landscape: Landscape, starts: FloatArray, spread: FloatArray) -> tuple[Mixture, FloatArray]:
     """A component on each distinct peak above starts[parameter, start], and its log mass by Laplace's method.
 
     `spread` is each parameter's rough SD. No component is much wider than that.
@@ -27,12 +27,12 @@ def find_peaks(target: UnitTarget, starts: FloatArray, spread: FloatArray) -> tu
     power = np.where(climbing % 2, OVER_TRUST, 1.0)
 
     def log_density(rows: FloatArray) -> FloatArray:
-        log_prior, log_likelihood = target.evaluate(rows)
+        log_prior, log_likelihood = landscape.evaluate(rows)
         return log_prior + log_likelihood * np.repeat(power[climbing], rows.shape[1] // climbing.size)
 
     for iteration in range(MAX_ITERATIONS):
         own = scale[climbing]
-        low, high = target.space.low + 2 * STEP * own, target.space.high - 2 * STEP * own
+        low, high = landscape.low + 2 * STEP * own, landscape.high - 2 * STEP * own
         point = np.clip(z[climbing], low, high)
         value, slope, curvature = derivatives(log_density, point.T, STEP * own.T)
         usable = np.isfinite(curvature).all(axis=(1, 2))
@@ -58,7 +58,9 @@ def find_peaks(target: UnitTarget, starts: FloatArray, spread: FloatArray) -> tu
     return _distinct(z, height, precision, scale)
 
 
-def _distinct(z: FloatArray, height: FloatArray, precision: FloatArray, scale: FloatArray) -> tuple[Mixture, FloatArray]:
+def _distinct(
+    z: FloatArray, height: FloatArray, precision: FloatArray, scale: FloatArray
+) -> tuple[Mixture, FloatArray]:
     size = z.shape[1]
     standard = precision * scale[:, :, None] * scale[:, None] + 1e-9 * np.eye(size)
     factors = np.linalg.cholesky(np.linalg.inv(standard)) * scale[:, :, None]
