@@ -115,6 +115,10 @@ def test_an_unknown_choice_is_a_clear_error(name, options):
         full_results().figure(name, **options)
 
 
+def test_a_notebook_shows_a_figure_without_pyplot(results):
+    assert results.figure("ranking")._repr_png_().startswith(b"\x89PNG")
+
+
 def test_the_smoother_follows_a_line_exactly():
     x = np.random.default_rng(0).lognormal(size=200)
     grid, smooth = canvas.smoother(x, 3 - 2 * x)
@@ -180,7 +184,8 @@ def test_report_redraws_the_same_page_from_the_folder_with_no_plugin(tmp_path):
     first = (tmp_path / "report.html").read_bytes()
     (tmp_path / "report.html").unlink()
     script = (
-        "import sys; from hierx.cli import app; app(['report', sys.argv[1], '--figures', 'svg'], standalone_mode=False);"
+        "import sys; from hierx.cli import app;"
+        "app(['report', sys.argv[1], '--figures', 'svg'], standalone_mode=False);"
         "assert not [name for name in sys.modules if name.startswith(('hierx.plugins', 'numba', 'matplotlib.pyplot'))]"
     )
     subprocess.run([sys.executable, "-c", script, str(tmp_path)], check=True)

@@ -92,11 +92,13 @@ def _each_briefly(shown: Display) -> Iterator[list[str]]:
                 sds = {row["term"].removeprefix("sd_"): spread(row, quantity, brief=True) for row in rows[1:]}
                 spreads = f" ±{'/'.join(sds.get(level, '–') for level in levels[name])}" if sds else ""
                 cells.setdefault(quantity.label, {})[name] = number(rows[0]["q50"] / quantity.factor) + spreads
-    lines = [
-        [name, *(column.get(name, "–") for column in cells.values()), "/".join(levels[name])]
-        for name in shown.populations
-    ]
-    yield _titled("Typical values ± the SD or CV at each level", _table(Text(["population", *cells, "levels"], lines)))
+    lines = [[name, *(column.get(name, "–") for column in cells.values())] for name in shown.populations]
+    by_levels: dict[str, list[str]] = {}
+    for name, own in levels.items():
+        by_levels.setdefault("/".join(own) or "none", []).append(name)
+    key = "; ".join(f"{own} in {', '.join(names)}" for own, names in by_levels.items())
+    table = _table(Text(["population", *cells], lines))
+    yield _titled("Typical values ± the SD or CV at each level", table + _findings([f"Levels: {key}."], "  "))
 
     notable: dict[tuple[str, str], dict[str, float]] = {}
     for row in shown.rows("inclusion"):

@@ -1,5 +1,6 @@
 """The figures' common look and layout. Panels are placed by arithmetic, since layout solvers cost more than drawing."""
 
+import io
 from collections.abc import Sequence
 from typing import Any
 
@@ -39,6 +40,13 @@ STYLE: dict[Any, Any] = {
 }
 
 
+class Sheet(Figure):
+    def _repr_png_(self) -> bytes:
+        """A notebook shows a plain Figure only once pyplot has been used."""
+        self.savefig(image := io.BytesIO(), format="png", dpi=110)
+        return image.getvalue()
+
+
 def series(index: int) -> dict[str, Any]:
     """A line style for the index-th of several series."""
     return {"color": COLOURS[index % len(COLOURS)], "linestyle": DASHES[index % len(DASHES)]}
@@ -56,7 +64,7 @@ def sheet(height: float, keys: Sequence[Line2D | Patch] = (), width: float = WID
     """A figure with this much room below its legend."""
     longest = max((len(str(key.get_label())) for key in keys), default=0)
     across = max(1, int(width / (0.65 + LETTER * longest)))
-    figure = Figure(figsize=(width, height + 0.2 * -(-len(keys) // across) + 0.1 * bool(keys)))
+    figure = Sheet(figsize=(width, height + 0.2 * -(-len(keys) // across) + 0.1 * bool(keys)))
     if keys:
         figure.legend(handles=list(keys), loc="upper center", ncols=across, borderaxespad=0.1, handlelength=2.4)
     return figure
@@ -69,6 +77,7 @@ def place(figure: Figure, left: float, bottom: float, width: float, height: floa
     for axis in (axes.xaxis, axes.yaxis):
         axis.set_major_locator(MaxNLocator(4, steps=[1, 2, 2.5, 5, 10], min_n_ticks=3))
         axis.set_major_formatter(FuncFormatter(tick_text))
+    axes.tick_params(labelsize=STYLE["font.size"])  # ticks are made when the figure is saved, under any settings
     # Fixed places spare matplotlib from measuring every tick label.
     axes.xaxis.set_label_coords(0.5, -0.27 / height)
     axes.yaxis.set_label_coords(-0.53 / width, 0.5)
@@ -105,19 +114,33 @@ def panels(
     return figure, found
 
 
+def _inches(axes: Axes) -> tuple[float, float]:
+    return axes.bbox.width / axes.figure.dpi, axes.bbox.height / axes.figure.dpi
+
+
 def label(axes: Axes, x: str = "", y: str = "", title: str = "") -> None:
-    width, height = axes.bbox.size / axes.figure.dpi
+    width, height = _inches(axes)
     axes.set_xlabel(printable(x, int((width + 0.5) / LETTER)))
     axes.set_ylabel(printable(y, int((height + 0.7) / LETTER)))
     if title:
         axes.set_title(printable(title, int((width + 0.3) / LETTER)))
 
 
-def shortened(names: Sequence[str], room: int) -> list[str]:
-    """Long names take turns on two lines, which doubles their room."""
-    if max(map(len, names)) <= room:
-        return [printable(name) for name in names]
-    return ["\n" * (index % 2) + printable(name, max(2 * room, 3)) for index, name in enumerate(names)]
+def name_figure(figure: Figure, name: str) -> None:
+    """Say in the corner which analysis a grid of panels shows."""
+    figure.text(0.005, 1 - 0.02 / figure.get_figheight(), printable(name, 14), va="top", weight="bold")
+
+
+def categories(axes: Axes, names: Sequence[str]) -> None:
+    """Name the positions 0, 1, ... on the x axis. Long names slant, and take the place of its label."""
+    width, height = _inches(axes)
+    if max(map(len, names)) * 0.06 <= width / len(names):
+        axes.set_xticks(range(len(names)), [printable(name) for name in names], size=7.5)
+        return
+    short = [printable(name if len(name) <= 16 else f"{name[:7]}…{name[-8:]}") for name in names]
+    axes.set_xticks(range(len(names)), short, size=6.5, rotation=22, ha="right", rotation_mode="anchor")
+    axes.tick_params("x", pad=1)
+    axes.xaxis.set_label_coords(0.5, 1 + 0.16 / height)
 
 
 def tick_text(value: float, _position: object = None) -> str:
@@ -168,7 +191,7 @@ def scatter(axes: Axes, x: FloatArray, y: FloatArray, most: int = MOST_POINTS, *
         extremes = [np.argsort(values[kept])[np.r_[:25, -25:0]] for values in (x, y)]
         kept = kept[np.unique(np.concatenate([*extremes, np.random.default_rng(0).permutation(kept.size)[:most]]))]
     few = kept.size < 300
-    usual = {
+    usual: dict[str, Any] = {
         "marker": "o",
         "color": BLUE,
         "markersize": 4 if few else 2.6,

@@ -73,8 +73,13 @@ def draw(results: Results, name: str, **options: Any) -> Figure:
 
 @contextmanager
 def _saving(text_as_text: bool) -> Iterator[None]:
-    fonts = {"svg.fonttype": "none" if text_as_text else "path", "svg.hashsalt": "hierx", "pdf.fonttype": 42}
-    with matplotlib.rc_context(STYLE | fonts | {"savefig.bbox": None}), warnings.catch_warnings():
+    fonts: dict[Any, Any] = {
+        "svg.fonttype": "none" if text_as_text else "path",
+        "svg.hashsalt": "hierx",
+        "pdf.fonttype": 42,
+        "savefig.bbox": None,
+    }
+    with matplotlib.rc_context(STYLE | fonts), warnings.catch_warnings():
         if text_as_text:  # the viewer's fonts supply what matplotlib's lack
             warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not support")
         yield

@@ -6,12 +6,14 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
+from matplotlib.patches import Patch
 
 from hierx.core.arrays import FloatArray
 from hierx.core.output.display import Display, with_unit
 from hierx.core.output.thinning import MOST_DRAWN
 from hierx.report import canvas
-from hierx.report.canvas import BLUE, GREY, INK, RED, line_key, patch_key
+from hierx.report.canvas import BLUE, GREY, INK, MOST_POINTS, RED, line_key, patch_key
 from hierx.report.multiples import Multiples
 from hierx.report.selection import chosen_units, flagged_units, rows_by_unit, rows_of
 
@@ -135,7 +137,7 @@ def observed_predicted(shown: Display, analysis: str | None = None) -> Figure:
             predicted = _column(part, column)
             ends = canvas.limits(np.concatenate([observed, predicted]))
             each.plot(ends, ends, color=GREY, linewidth=0.8, linestyle="--")
-            canvas.scatter(each, predicted, observed)
+            canvas.scatter(each, predicted, observed, MOST_POINTS // len(parts))
             each.plot(*canvas.smoother(predicted, observed), color=RED)
             each.set(xlim=ends, ylim=ends)
             canvas.label(each, with_unit(word, names[1]), _axis("observed", *names), analysis)
@@ -143,7 +145,10 @@ def observed_predicted(shown: Display, analysis: str | None = None) -> Figure:
 
 
 def residuals(shown: Display, analysis: str | None = None) -> Figure:
-    """Standardised residuals, with a smoother. Under a sound model they have no trend, and few pass the lines at ±2."""
+    """Standardised residuals, with a smoother. Under a sound model they have no trend, and few pass ±2.
+
+    A triangle is a censored value, whose residual is drawn at random between its limits.
+    """
     analysis = shown.choose(analysis, with_curves(shown))
     parts = _by_endpoint(shown, analysis)
     clocks = {
@@ -157,10 +162,17 @@ def residuals(shown: Display, analysis: str | None = None) -> Figure:
         for each, (column, x_label) in zip(axes[first:], against.items(), strict=False):
             x = _column(part, column)
             ends = canvas.limits(x)
-            each.hlines([-2, 0, 2], *ends, color=GREY, linewidth=0.7, linestyles=["dotted", "solid", "dotted"])
-            canvas.scatter(each, x[measured], residual[measured])
+            each.hlines([-2, 0, 2], *ends, color=[canvas.PALE, GREY, canvas.PALE], linewidth=0.8)
+            canvas.scatter(each, x[measured], residual[measured], MOST_POINTS // len(parts))
             if not measured.all():
-                canvas.scatter(each, x[~measured], residual[~measured], marker="v", color=canvas.ORANGE)
+                canvas.scatter(
+                    each,
+                    x[~measured],
+                    residual[~measured],
+                    MOST_POINTS // (4 * len(parts)),
+                    marker="v",
+                    color=canvas.ORANGE,
+                )
             each.plot(*canvas.smoother(x, residual), color=RED)
             each.set_xlim(ends)
             canvas.label(each, x_label, "standardised residual", f"{analysis}: {name}" if name else analysis)
@@ -179,7 +191,7 @@ def predictive_check(shown: Display, population: str | None = None) -> Figure:
         True: {"color": RED, "marker": "o", "markersize": 3.5},
         False: {"color": BLUE, "marker": "s", "markersize": 3, "linestyle": "--"},
     }
-    keys = [
+    keys: list[Line2D | Patch] = [
         line_key("observed median", **styles[True]),
         line_key("observed 10th, 90th", **styles[False]),
         patch_key("simulated, 95%", GREY, alpha=0.3),

@@ -60,8 +60,11 @@ class Multiples:
         colour, weight = (canvas.RED, "bold") if flagged else (canvas.INK, "normal")
         self.axes.text((left + right) / 2, top + 0.04, text, ha="center", size=8, color=colour, weight=weight)
         most = 3 if self.across > 4 else 4
-        ticks = canvas.log_ticks(*np.exp(np.clip(x, -690, 690)), most) if log_x else canvas.linear_ticks(*x)
-        for tick in ticks[:: -(-ticks.size // most)]:
+        low, high = np.exp(np.clip(x, -690, 690))
+        ticks = canvas.log_ticks(low, high, most) if log_x else canvas.linear_ticks(*x)
+        texts = [canvas.tick_text(tick) for tick in ticks]
+        spacing = np.diff(np.log(ticks) if log_x else ticks).min(initial=self._range[0]) / self._range[0] * self.size[0]
+        for tick in ticks[:: int(np.ceil((0.065 * max(map(len, texts)) + 0.08) / spacing))]:
             at = left + ((np.log(tick) if log_x else tick) - x[0]) / self._range[0] * self.size[0]
             frame.append(np.array([[at, bottom], [at, bottom - TICK]]))
             self.axes.text(at, bottom - 0.14, canvas.tick_text(tick), ha="center", size=7, color=canvas.INK)

@@ -54,10 +54,9 @@ def inclusion(shown: Display) -> Figure:
                 each.text(x, y, f"{chance:.2f}", ha="center", va="center", size=7.5, color=colour, weight=weight)
         edges = (np.arange(size + 1) - 0.5 for size in chances.shape[::-1])
         each.pcolormesh(*edges, chances, cmap=colormaps["Blues"], vmin=0, vmax=1, edgecolors="white", linewidth=0.5)
-        room = int(each.bbox.width / figure.dpi / len(parameters) / 0.06)
-        each.set_xticks(range(len(parameters)), canvas.shortened(parameters, room))
+        canvas.categories(each, parameters)
         each.set_frame_on(False)
-        canvas.label(each, "parameter", title=population)
+        canvas.label(each, "parameter" * (each.xaxis.label.get_position()[1] < 0), title=population)
     return figure
 
 
@@ -148,7 +147,7 @@ def traces(shown: Display, population: str | None = None) -> Figure:
         on_scale = quantity.scale != "identity" and row["term"] != "shared"
         name = f"{quantity.scale} {quantity.name}" if on_scale else with_unit(quantity.name, quantity.unit)
         canvas.label(each, f"draw (R-hat {row['r_hat']:.3f})", name, row["term"])
-    figure.text(0.005, 1 - 0.02 / figure.get_figheight(), printable(population, 14), va="top", weight="bold")
+    canvas.name_figure(figure, population)
     return figure
 
 

@@ -216,11 +216,9 @@ def covariates(
             canvas.scatter(each, np.where(codes < 0, np.nan, codes + jitter), y, most)
             medians = pd.Series(y).groupby(codes).median().reindex(range(len(levels)))
             each.hlines(medians, np.arange(len(levels)) - 0.3, np.arange(len(levels)) + 0.3, color=RED)
-            room = int(each.bbox.width / figure.dpi / len(levels) / 0.06)
-            each.set_xticks(
-                range(len(levels)), canvas.shortened([level_name(level) for level in levels], room), size=7.5
-            )
+            canvas.categories(each, [level_name(level) for level in levels])
         if on_logs:
             canvas.log_axis(each, "y", y)
-        canvas.label(each, str(column.name), quantity.label, analysis if index < len(quantities) else "")
+        canvas.label(each, str(column.name), quantity.label)
+    canvas.name_figure(figure, analysis)
     return figure

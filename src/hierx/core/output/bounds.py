@@ -57,7 +57,7 @@ def unit_bounds(view: View) -> Iterator[tuple[Parameter, str, float, BoolArray]]
     model, statistics, errors = view.model, view.statistics(), is_error(view.model)
     cohort = view.analysis.cohort
 
-    @lru_cache(256)
+    @lru_cache(64)
     def pooled(unit: int) -> FloatArray:
         return cohort.pool(unit).sample(POOL_DRAWS, generator(cohort.stage1.seed, "bounds", view.units[unit].key))
 

@@ -8,9 +8,8 @@ import pandas as pd
 
 from hierx.core.output.estimates import stacked
 from hierx.core.output.flags import Flag
-from hierx.core.output.residuals import BAND_DRAWS
 from hierx.core.output.thinning import MOST_DRAWN, evenly, flagged_and_spread
-from hierx.core.output.views import Curves, View, natural, quantiles
+from hierx.core.output.views import Curves, View, quantiles
 from hierx.core.summary import PROBABILITIES
 from hierx.core.unit import Unit
 
@@ -24,7 +23,7 @@ def drawn_units(views: Sequence[View], flags: Sequence[Flag]) -> list[tuple[str,
     flagged = (
         flag.view.units[unit].key
         for flag in sorted(flags, key=lambda flag: flag.name != "poor_fit")
-        for unit in np.flatnonzero(flag.raised)
+        for unit in np.flatnonzero(flag.raised).tolist()
     )
     return flagged_and_spread(keys, flagged, MOST_DRAWN)
 
@@ -34,12 +33,11 @@ def curves_table(views: Sequence[View], keys: Sequence[tuple[str, ...]], unit_co
     bound: dict[str, Curves] = {}
     for view in (view for view in views if view.model.has_curve):
         places = np.flatnonzero([unit.key in wanted for unit in view.units])
-        theta = natural(view.model, view.z[places][:, :, evenly(view.z.shape[2], BAND_DRAWS)])
         try:
             if not view.population:
-                bound[view.name] = Curves(view.model, [_filled_in(view.units[place]) for place in places])
+                bound[view.name] = Curves(view.model, [_filled_in(view.units[place]) for place in places.tolist()])
             curves = bound[view.analysis.name]
-            band = quantiles(np.concatenate(list(curves(theta))), PROBABILITIES)
+            band = quantiles(np.concatenate(list(curves(view.band_draws()[places]))), PROBABILITIES)
         except Exception:  # a model need not predict between its samples; figures then join the samples' predictions
             continue
         if view.is_point:
@@ -54,7 +52,7 @@ def curves_table(views: Sequence[View], keys: Sequence[tuple[str, ...]], unit_co
 def marginals_table(
     views: Sequence[View], keys: Sequence[tuple[str, ...]], unit_columns: Sequence[str]
 ) -> pd.DataFrame:
-    """Evenly spaced quantiles of each pool. Densities from a few random draws would differ between methods by chance."""
+    """Evenly spaced quantiles of each pool. Densities from a few draws would differ between methods by chance."""
     tables, wanted, grid = [], set(keys), (np.arange(QUANTILES) + 0.5) / QUANTILES
     for view in (view for view in views if not view.population and not view.is_point):
         places = np.flatnonzero([unit.key in wanted for unit in view.units])

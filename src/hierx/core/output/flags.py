@@ -33,7 +33,7 @@ class Flag:
 
     @property
     def labels(self) -> list[str]:
-        return [self.view.units[unit].label for unit in np.flatnonzero(self.raised)]
+        return [self.view.units[unit].label for unit in np.flatnonzero(self.raised).tolist()]
 
 
 def find_flags(views: Sequence[View], fits: Sequence[Fitted]) -> list[Flag]:

@@ -5,13 +5,13 @@ show it: an error far beyond the cohort's, and runs of residuals on one side of 
 """
 
 import numpy as np
-from scipy.special import chdtrc, ndtri, stdtr
+from scipy.special import chdtrc, chdtri, ndtri, stdtr
 
 from hierx.core.arrays import BoolArray, FloatArray, IntArray
 from hierx.core.output.residuals import Fitted
 from hierx.core.output.views import is_error
 
-FALSE_ALARMS = 0.05  # at most this share of studies with a true model should have any unit flagged
+FALSE_ALARMS = 0.03  # the nominal share of studies with a true model in which any unit is flagged
 LEAST_RATIO = 1.5  # an error this close to the usual one is no cause for a remark, however certain
 LEAST_UNITS, LEAST_SPARE, LEAST_PAIRS = 5, 3, 6
 
@@ -22,7 +22,7 @@ def poorly_fitted(fitted: Fitted) -> tuple[BoolArray, FloatArray]:
     model, n_units = view.model, len(view.units)
     errors = [name for name, error in zip(model.names, is_error(model), strict=True) if error]
     counts = np.bincount(owner, minlength=n_units)
-    squares = np.bincount(owner, np.nan_to_num(fitted.cohort_residual) ** 2, n_units)
+    squares = np.bincount(owner, np.nan_to_num(fitted.cohort_residual) ** 2, n_units).astype(float)
     spare = counts - (len(model.names) - len(errors))
     if set(errors) <= set(model.shared if view.population else ()):  # one error size for all, known or shared
         ratio, size = np.sqrt(squares / counts.clip(min=1)), -ndtri(chdtrc(counts.clip(min=1), squares))
@@ -31,7 +31,8 @@ def poorly_fitted(fitted: Fitted) -> tuple[BoolArray, FloatArray]:
     order = np.lexsort((fitted.samples.endpoints, owner))
     runs = _serial_correlation(fitted.pivots[order], owner[order], fitted.samples.endpoints[order], n_units)
     runs = np.where(spare >= LEAST_SPARE, runs, 0.0)
-    critical = -ndtri(FALSE_ALARMS / (3 * n_units))
+    # A median over draws varies less than one draw, so the scores with `runs` in them add few false alarms.
+    critical = -ndtri(FALSE_ALARMS / n_units)
     large = (ratio > LEAST_RATIO) & (np.maximum(size, (size + runs) / np.sqrt(2)) > critical)
     return large | (runs > critical), ratio
 
@@ -41,12 +42,17 @@ def _against_cohort(squares: FloatArray, spare: IntArray) -> tuple[FloatArray, F
     ratio, score = np.full(squares.size, np.nan), np.zeros(squares.size)
     usable = (spare >= LEAST_SPARE) & (squares > 0)
     if usable.sum() >= LEAST_UNITS:
-        log_size, sampling = 0.5 * np.log(squares[usable] / spare[usable]), 0.5 / spare[usable]
+        freedom = spare[usable]
+        first, middle, third = chdtri(freedom, np.array([[0.75], [0.5], [0.25]]))
+        log_size, sampling = 0.5 * np.log(squares[usable] / middle), 0.5 * np.log(third / first) / 1.349
         gap = log_size - np.median(log_size)
-        between = max((1.4826 * np.median(np.abs(gap))) ** 2 - np.median(sampling), 0.0)
+        between = np.sqrt(max((1.4826 * np.median(np.abs(gap))) ** 2 - np.median(sampling) ** 2, 0.0))
+        # The chance of so large a sum of squares: χ² given the true size, which is log-normal over units.
+        nodes, weights = np.polynomial.hermite_e.hermegauss(40)
+        chance = weights @ chdtrc(freedom, middle * np.exp(2 * (gap - between * nodes[:, None]))) / weights.sum()
+        # The centre and the spread are estimated, which a t distribution allows for.
+        score[usable] = -ndtri(stdtr(usable.sum() - 1, ndtri(chance.clip(1e-300, 1 - 1e-9))))
         ratio[usable] = np.exp(gap)
-        # The spread is estimated, but never below that of sampling. So it errs less than a bare median deviation.
-        score[usable] = -ndtri(stdtr(usable.sum() - 1, -gap / np.sqrt(between + sampling)))
     return ratio, score
 
 

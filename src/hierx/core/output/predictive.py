@@ -59,7 +59,7 @@ def _simulate(fitted: Fitted, units: IntArray) -> FloatArray:
     whole = len(units) == len(view.units)
     curves = fitted.samples.curves if whole else Curves(model, [view.units[unit] for unit in units])
     parts = []
-    for unit, predicted, rows, kept in zip(curves.units, curves(theta), model.complete(theta), inside, strict=True):
+    for unit, predicted, rows, kept in zip(curves.units, curves(allowed), model.complete(theta), inside, strict=True):
         for endpoint, (error, place) in enumerate(model.errors):
             own = unit.endpoints == endpoint
             with np.errstate(all="ignore"):

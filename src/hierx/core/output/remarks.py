@@ -11,6 +11,7 @@ from hierx.core.output.checks import counted, listed
 from hierx.core.output.flags import Flag
 from hierx.core.results import Finding
 
+BEYOND = {"lower": "below", "upper": "above"}
 MOST_EXCLUDED = 12
 WIDESPREAD = 0.25  # past this share of the units, the model is at fault and not the units
 
@@ -43,7 +44,7 @@ def _population_bounds(flags: Sequence[Flag]) -> Iterator[str]:
     for bound, own in by_bound.items():
         yield (
             f"{_populations([flag.view.name for flag in own])}: {bound} cuts into the answer for {_units(own)}, and "
-            f"so into the population's. Widen the stage-1 prior of {own[0].parameter}, unless the bound is a real limit."
+            f"so into the population's. Widen the stage-1 prior of {own[0].parameter}, unless that is a real limit."
         )
 
 
@@ -111,8 +112,7 @@ def _alone(outcome: Outcome, name: str, flags: Sequence[Flag]) -> Iterator[str]:
         yield f"{name}: the estimate of {places}. Prefer the posterior there."
     if own := named("interval_leaves_support"):
         places = "; ".join(
-            f"{flag.parameter} reaches {'below' if flag.side == 'lower' else 'above'} {flag.value:.6g} in {_units([flag])}"
-            for flag in own
+            f"{flag.parameter} reaches {BEYOND[flag.side]} {flag.value:.6g} in {_units([flag])}" for flag in own
         )
         yield f"{name}: the 95% interval of {places}. Such an interval holds values that the priors rule out."
 

@@ -9,13 +9,12 @@ from scipy.special import ndtri_exp
 from hierx.core.arrays import FloatArray, IntArray
 from hierx.core.model import Model
 from hierx.core.output.thinning import evenly
-from hierx.core.output.typical import typical_theta
+from hierx.core.output.typical import typical_z
 from hierx.core.output.views import Curves, View, natural, quantiles
 from hierx.core.randomness import generator
 from hierx.core.summary import PROBABILITIES
 from hierx.core.unit import Unit
 
-BAND_DRAWS = 256
 PIVOT_DRAWS = 16
 LARGEST_RESIDUAL = 37.0  # beyond it, a normal probability rounds to 0 or 1
 PREDICTION_COLUMNS = (
@@ -99,12 +98,13 @@ class Fitted:
 
     @classmethod
     def of(cls, view: View, samples: Samples) -> "Fitted":
-        model, theta = view.model, natural(view.model, view.z[:, :, evenly(view.z.shape[2], BAND_DRAWS)])
-        medians, some = view.statistics()[:, :, 3], evenly(theta.shape[2], PIVOT_DRAWS)
+        model, z = view.model, view.band_draws()
+        medians, some = view.statistics()[:, :, 3], evenly(z.shape[2], PIVOT_DRAWS)
+        theta = natural(model, z[:, :, some])
         usual, bands, scores = np.median(medians, axis=0), [], []
-        for index, predicted in enumerate(samples.curves(theta)):
+        for index, predicted in enumerate(samples.curves(z)):
             bands.append(quantiles(predicted, PROBABILITIES))
-            rows = np.vstack([medians[index], usual, theta[index][:, some].T])
+            rows = np.vstack([medians[index], usual, theta[index].T])
             curves = np.hstack([bands[-1][:, [1, 1]], predicted[:, some]]).T
             scores.append(normal_scores(model, view.units[index], rows, curves, samples.chances[index]).T)
         band, residuals = np.concatenate(bands), np.concatenate(scores)
@@ -112,7 +112,7 @@ class Fitted:
             band[:, [0, 2]] = np.nan
         typical = np.full(len(band), np.nan)
         if view.population:
-            typical = np.concatenate(list(samples.curves(typical_theta(view))))[:, 0]
+            typical = np.concatenate(list(samples.curves(typical_z(view))))[:, 0]
         return cls(view, samples, band, typical, residuals[:, 0], residuals[:, 1], residuals[:, 2:])
 
     def table(self) -> pd.DataFrame:

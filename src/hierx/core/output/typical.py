@@ -3,7 +3,7 @@
 import numpy as np
 
 from hierx.core.arrays import FloatArray, IntArray
-from hierx.core.output.views import View, natural
+from hierx.core.output.views import View
 from hierx.core.stage2.design import ParameterDesign
 from hierx.core.stage2.trace import Draws, Label
 
@@ -28,12 +28,12 @@ def regression_line(
     return values[0] + regression.offset[:, None] + columns.T @ (values[1:].T * scales - regression.prior_mean).T
 
 
-def typical_theta(view: View) -> FloatArray:
-    """theta[unit, parameter, 1] with no random effects. A parameter outside the population keeps the unit's median."""
+def typical_z(view: View) -> FloatArray:
+    """z[unit, parameter, 1] with no random effects. A parameter outside the population keeps the unit's median."""
     assert view.population
     space, series = view.model.space, flat_draws(view.population.fit.draws)
     z = space.transformed(view.statistics()[:, :, 3].T).T
     for each in view.population.design.parameters:
         if not each.shared:
             z[:, each.index] = regression_line(each, series)[:, 0]
-    return natural(view.model, z.clip(space.low, space.high)[:, :, None])
+    return z.clip(space.low, space.high)[:, :, None]

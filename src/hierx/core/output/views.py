@@ -17,6 +17,7 @@ from hierx.core.stage1.fit import Quantities
 from hierx.core.unit import Unit
 
 UNITS_PER_BATCH = 64
+BAND_DRAWS = 256
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,6 +40,10 @@ class View:
     @property
     def is_point(self) -> bool:
         return isinstance(self.analysis.cohort.stage1.estimator, Optimiser)
+
+    def band_draws(self) -> FloatArray:
+        """Enough of z for a 95% band, and no copy. An odd stride takes from every chain."""
+        return self.z[:, :, :: self.z.shape[2] // BAND_DRAWS | 1][:, :, :BAND_DRAWS]
 
     def statistics(self) -> FloatArray:
         """[unit, parameter, statistic], without the derived quantities."""
@@ -82,12 +87,13 @@ class Curves:
         self._parts = [slice(start, start + UNITS_PER_BATCH) for start in range(0, len(units), UNITS_PER_BATCH)]
         self._batches = [model.plugin.bind(units[part]) for part in self._parts]
 
-    def __call__(self, theta: FloatArray) -> Iterator[FloatArray]:
-        """From theta[unit, parameter, row], each unit's predictions [observation, row] in turn."""
-        n_rows, n_own = theta.shape[2], len(self.model.plugin.parameters())
+    def __call__(self, z: FloatArray) -> Iterator[FloatArray]:
+        """From z[unit, parameter, row], each unit's predictions [observation, row] in turn."""
+        n_rows, n_own = z.shape[2], len(self.model.plugin.parameters())
         padding = np.arange(n_rows + -n_rows % WIDTH).clip(max=n_rows - 1)
         for part, batch in zip(self._parts, self._batches, strict=True):
-            own = np.ascontiguousarray(self.model.complete(theta[part])[:, :n_own].take(padding, axis=2), dtype=float)
+            theta = natural(self.model, z[part])
+            own = np.ascontiguousarray(self.model.complete(theta)[:, :n_own].take(padding, axis=2), dtype=float)
             with np.errstate(all="ignore"):
                 predicted = batch(own)[:, :n_rows].copy()
             yield from np.split(predicted, np.cumsum([len(unit) for unit in self.units[part]])[:-1])
