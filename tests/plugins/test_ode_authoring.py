@@ -107,7 +107,7 @@ def test_an_interrupt_in_the_stiff_solver_is_not_lost(monkeypatch):
 
     monkeypatch.setattr("scipy.integrate.odeint", interrupted)
     with pytest.raises(KeyboardInterrupt):
-        predict(Base(), Unit.of([1], doses=[Dose(0, 1)]), 1e9)
+        predict(Base(), Unit.of([1], doses=[Dose(0, 1, 1)]), 1e9)
 
 
 @pytest.mark.parametrize(

@@ -57,6 +57,13 @@ def test_a_stiff_row_gets_the_stiff_solver_and_leaves_the_others_alone():
     np.testing.assert_array_equal(found, np.vstack([model.predict(row[None], unit) for row in theta]))
 
 
+def test_an_emptied_depot_does_not_make_the_rest_stiff(monkeypatch):
+    monkeypatch.setattr("scipy.integrate.odeint", None)
+    unit, theta = events(Dose(0, 100), 24.0, 144.0), np.array([[0.1, 8, 0.1, 15, 0.1, 30, ka] for ka in (30, 1e3, 1e6)])
+    exact = ThreeCompartment(route="oral").predict(theta, unit)
+    np.testing.assert_allclose(Integrated(route="oral").predict(theta, unit), exact, rtol=1e-6)
+
+
 def test_a_slow_approach_to_steady_state_is_no_obstacle():
     unit = events(Dose(0, 10, steady_state_interval=1), 0.5, 200.0)
     theta = np.array([[1e-3, 8, 9, 15, 0.01, 30, 1.3]])

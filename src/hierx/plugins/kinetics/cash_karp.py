@@ -33,6 +33,8 @@ _ERROR = _FIFTH_ORDER - np.array([2825 / 27648, 0, 18575 / 48384, 13525 / 55296,
 
 # The tolerance is relative, down to these shares of a state's own peak and of the largest state's.
 OWN_FLOOR, COMMON_FLOOR = 1e-4, 1e-10
+# A state within this many tolerances of zero is zero, if it decays faster than the steps can follow.
+SPENT = 10.0
 # A row is stiff if, after some trial steps, its pace would need so many that the stiff solver is cheaper.
 TRIAL_STEPS, STIFF_STEPS = 150, 1000
 
@@ -130,7 +132,11 @@ def advance(system: System, frame: FloatArray, work: FloatArray, start: Lanes, l
             for state in range(work.shape[1]):
                 broken |= active & ~(0.0 * load(work, (SLOPES, state)) == 0.0)
         for state in range(work.shape[1]):
-            value = where(accepted, load(work, (TRIAL, state)), where(broken, np.nan, load(work, (STATE, state))))
+            old, new = load(work, (STATE, state)), load(work, (TRIAL, state))
+            # What is left of an emptied depot would hold every later step to the limit of stability. Zero does not.
+            spent = absolute(new) < SPENT * system.tolerance * OWN_FLOOR * load(work, (PEAK, state))
+            spent &= step * (load(work, (SLOPES, state)) + load(work, (INFLOW, state))) * old < -old * old
+            value = where(accepted, where(spent, 0.0, new), where(broken, np.nan, old))
             store(work, (STATE, state), value)
             store(work, (PEAK, state), maximum(load(work, (PEAK, state)), absolute(value)))
         resized = step * minimum(maximum(0.85 / sqrt(sqrt(error)), 0.1), 5.0)
