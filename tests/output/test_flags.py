@@ -119,4 +119,4 @@ def test_error_sizes_rarely_raise_a_false_alarm(n_units, spread):
     rng, spare = np.random.default_rng(0), np.full(n_units, 11)
     critical = stats.norm.isf(misfit.FALSE_ALARMS / n_units)
     squares = rng.chisquare(11, (300, n_units)) * np.exp(2 * spread * rng.normal(size=(300, n_units)))
-    assert np.mean([misfit._against_cohort(each, spare)[1].max() > critical for each in squares]) < 0.08
+    assert np.mean([misfit._against_cohort(each, spare)[1].max() > critical for each in squares]) < 0.06

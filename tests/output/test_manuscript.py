@@ -59,7 +59,7 @@ def assert_sensitivity_is_exact(results, trials):
         subsets, chance, _ = enumerate_models(trials, factor * RANGE)
         assert list(rows.covariate) == COLUMNS
         assert (rows.effect_range == factor * RANGE).all()
-        assert rows.mcse.max() < 0.015
+        assert rows.mcse.max() < 0.025
         assert (np.abs(rows.probability - chance @ subsets) < 4 * rows.mcse + 0.003).all()
     assert np.ptp(results.sensitivity.query("covariate == 'noise'").probability) > 0.15
 

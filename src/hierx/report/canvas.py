@@ -18,6 +18,7 @@ from hierx.core.output.display import printable
 BLUE, RED, GREEN, PINK, ORANGE, SKY = COLOURS = "#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9"
 INK, GREY, PALE = "#222222", "#767676", "#D9D9D9"
 DASHES: tuple[Any, ...] = ("-", (0, (4, 1.5)), (0, (1, 1)), (0, (5, 1.5, 1, 1.5)))
+HATCHES = ("", "///", "...", "xxx")
 MARKERS = "osD^v"
 WIDTH = 9.0  # inches
 LETTER = 0.07  # about the width of one character
@@ -56,8 +57,14 @@ def line_key(label: str, **style: Any) -> Line2D:
     return Line2D([], [], label=printable(label, 30), **style)
 
 
-def patch_key(label: str, colour: str, **style: Any) -> Patch:
-    return Patch(facecolor=colour, label=printable(label, 30), **style)
+def filling(index: int) -> dict[str, Any]:
+    """The same for bars."""
+    hatch = HATCHES[index % len(HATCHES)]
+    return {"facecolor": series(index)["color"], "edgecolor": "white", "linewidth": 0.5, "hatch": hatch}
+
+
+def patch_key(label: str, **style: Any) -> Patch:
+    return Patch(label=printable(label, 30), **style)
 
 
 def sheet(height: float, keys: Sequence[Line2D | Patch] = (), width: float = WIDTH) -> Figure:

@@ -76,7 +76,7 @@ def fits(shown: Display, analyses: Sequence[str] | None = None, units: Sequence[
     y_label = (
         _axis("observed and fitted", *next(iter(endpoints.values()))) if len(endpoints) == 1 else "observed and fitted"
     )
-    band_key = [patch_key(f"95% band, {names[0]}", styles[0]["color"], alpha=0.25)] * (
+    band_key = [patch_key(f"95% band, {names[0]}", facecolor=styles[0]["color"], alpha=0.25)] * (
         shown.analyses[names[0]]["role"] != "optimiser"
     )
     grid = Multiples(len(wanted), _time_label(shown, names[0]), y_label, [*keys, *band_key])
@@ -194,7 +194,7 @@ def predictive_check(shown: Display, population: str | None = None) -> Figure:
     keys: list[Line2D | Patch] = [
         line_key("observed median", **styles[True]),
         line_key("observed 10th, 90th", **styles[False]),
-        patch_key("simulated, 95%", GREY, alpha=0.3),
+        patch_key("simulated, 95%", facecolor=GREY, alpha=0.3),
     ]
     figure, axes = canvas.panels(len(parts), 2, 3.0, keys)
     for each, (endpoint, part) in zip(axes, parts, strict=True):

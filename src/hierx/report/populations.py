@@ -7,7 +7,6 @@ import numpy as np
 from matplotlib import colormaps
 from matplotlib.collections import LineCollection, PolyCollection
 from matplotlib.figure import Figure
-from matplotlib.patches import Patch
 from scipy.special import betaincinv
 
 from hierx.core.output.display import NOTABLE, Display, printable, with_unit
@@ -15,7 +14,6 @@ from hierx.report import canvas
 from hierx.report.canvas import BLUE, GREY, INK, line_key, patch_key
 
 MOST_TERMS, MOST_TRACES, TRACE_POINTS, QQ_POINTS = 40, 20, 120, 150
-HATCHES = ("", "///", "...", "xxx")
 
 
 def _distinct(rows: Sequence[dict[str, Any]], column: str) -> list[str]:
@@ -66,17 +64,9 @@ def variance(shown: Display) -> Figure:
     populations, parameters, terms = _distinct(rows, "population"), _distinct(rows, "parameter"), _terms(rows)
     adjusted = {row["population"] for row in rows if row["covariates"]}
     names = [printable(name, 20) + " + covariates" * (name in adjusted) for name in populations]
-    styles: list[dict[str, Any]] = [
-        {
-            "facecolor": canvas.PALE if term == "sd_residual" else canvas.series(index)["color"],
-            "edgecolor": "white",
-            "hatch": "" if term == "sd_residual" else HATCHES[index % len(HATCHES)],
-        }
-        for index, term in enumerate(terms)
-    ]
-    keys = [
-        Patch(label=printable(term.removeprefix("sd_"), 30), **style) for term, style in zip(terms, styles, strict=True)
-    ]
+    plain = {"facecolor": canvas.PALE, "hatch": ""}
+    styles = [canvas.filling(index) | (plain if term == "sd_residual" else {}) for index, term in enumerate(terms)]
+    keys = [patch_key(term.removeprefix("sd_"), **style) for term, style in zip(terms, styles, strict=True)]
     figure, axes = canvas.panels(len(parameters), 4, 0.3 + 0.24 * len(names), keys, names)
     for each, parameter in zip(axes, parameters, strict=True):
         left = np.zeros(len(names))
@@ -86,7 +76,7 @@ def variance(shown: Display) -> Figure:
                 y = populations.index(row["population"])
                 start, left[y] = left[y], left[y] + row["variance"]
                 boxes.append([(start, y - 0.35), (left[y], y - 0.35), (left[y], y + 0.35), (start, y + 0.35)])
-            each.add_collection(PolyCollection(boxes, linewidth=0.5, **style), autolim=False)
+            each.add_collection(PolyCollection(boxes, **style), autolim=False)
         each.set_xlim(0, 1.05 * left.max() or 1)
         each.locator_params("x", nbins=3, min_n_ticks=2)
         quantity = shown.quantities(shown.rows("variance", parameter=parameter)[0]["population"])[parameter]
@@ -159,7 +149,7 @@ def p_values(shown: Display, populations: Sequence[str] | None = None) -> Figure
     parts = list(table.groupby("parameter", sort=False))
     keys = [line_key(name, **canvas.series(index)) for index, name in enumerate(names)]
     figure, axes = canvas.panels(
-        len(parts), 2 if len(parts) == 4 else 3, 2.3, [*keys, patch_key("95% band", canvas.PALE)], widest=3.2
+        len(parts), 2 if len(parts) == 4 else 3, 2.3, [*keys, patch_key("95% band", facecolor=canvas.PALE)], widest=3.2
     )
     for each, (parameter, part) in zip(axes, parts, strict=True):
         values = [np.sort(part.loc[part["population"] == name, "p_value"].to_numpy(dtype=float)) for name in names]

@@ -12,7 +12,7 @@ from hierx.core.output.display import Display, Quantity
 from hierx.core.registry import choices
 from hierx.core.terms import level_name
 from hierx.report import canvas
-from hierx.report.canvas import GREY, RED, line_key
+from hierx.report.canvas import GREY, RED, line_key, patch_key
 from hierx.report.multiples import Multiples
 from hierx.report.selection import chosen_units, flagged_units, rows_by_unit, rows_of
 
@@ -147,21 +147,24 @@ def _density(draws: FloatArray, x: FloatArray) -> FloatArray:
 
 
 def histogram(shown: Display, analyses: Sequence[str] | None = None, parameters: Sequence[str] | None = None) -> Figure:
-    """The cohort's estimates, by analysis. The last bar also holds the few values far beyond the others."""
+    """The cohort's estimates, by analysis. The end bins also hold the few values far beyond the others."""
     names = compared(shown, analyses)
     quantities, tables = _quantities(shown, names, parameters), [_estimates(shown, name) for name in names]
-    keys = [line_key(name, **canvas.series(index)) for index, name in enumerate(names)]
+    styles = [canvas.filling(index) for index in range(len(names))]
+    keys = [patch_key(name, **style) for name, style in zip(names, styles, strict=True)]
     figure, axes = canvas.panels(len(quantities), 2 if len(quantities) == 4 else 3, 1.8, keys)
     for each, quantity in zip(axes, quantities, strict=True):
         values = [table[quantity.name].to_numpy(dtype=float) / quantity.factor for table in tables]
         together = np.concatenate(values)
         low, high = np.nanquantile(together, [0.05, 0.95])
         ends = canvas.limits(together.clip(2 * low - high, 2 * high - low), 0)
-        edges = np.linspace(*ends, int(np.clip(1.5 * np.sqrt(values[0].size), 6, 40)) + 1)
+        edges = np.linspace(*ends, int(np.clip(1.5 * np.sqrt(values[0].size), 6, 24)) + 1)
         for index, own in enumerate(values):
             if (own := own[~np.isnan(own)]).size:
                 counts = np.histogram(own.clip(*ends), edges)[0]
-                each.plot(edges.repeat(2), np.r_[0, counts.repeat(2), 0], **canvas.series(index))
+                sides = 0.08 + 0.84 * (index + np.array([0, 0, 1, 1])) / len(names)  # bars stand side by side
+                x = edges[:-1, None] + (edges[1] - edges[0]) * sides
+                each.fill(x.ravel(), np.outer(counts, [0, 1, 1, 0]).ravel(), **styles[index])
         each.set_ylim(bottom=0)
         each.locator_params("y", integer=True)
         canvas.label(each, quantity.label, "units")

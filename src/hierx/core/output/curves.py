@@ -14,6 +14,7 @@ from hierx.core.summary import PROBABILITIES
 from hierx.core.unit import Unit
 
 POINTS, QUANTILES = 40, 200
+SPARSE = 4  # with so few samples, the curve starts at the first dose
 CURVE_COLUMNS = ("endpoint", "time", "q2.5", "predicted", "q97.5")
 
 
@@ -76,7 +77,9 @@ def _filled_in(unit: Unit) -> Unit:
     if not np.isfinite(start):
         return unit
     earlier = dose_times[dose_times <= start]
-    if earlier.size and (start - earlier[-1] <= (end - start) / 4 or earlier.size == 1):
+    if earlier.size == 1 or (earlier.size and len(unit) <= SPARSE):
+        start = earlier[0]
+    elif earlier.size and start - earlier[-1] <= (end - start) / 4:
         start = earlier[-1]
     given = dose_times[(dose_times >= start) & (dose_times < end)]
     given = given[evenly(given.size, POINTS)]

@@ -5,13 +5,13 @@ show it: an error far beyond the cohort's, and runs of residuals on one side of 
 """
 
 import numpy as np
-from scipy.special import chdtrc, chdtri, ndtri, stdtr
+from scipy.special import chdtrc, chdtri, ndtri, polygamma, stdtr
 
 from hierx.core.arrays import BoolArray, FloatArray, IntArray
 from hierx.core.output.residuals import Fitted
 from hierx.core.output.views import is_error
 
-FALSE_ALARMS = 0.03  # the nominal share of studies with a true model in which any unit is flagged
+FALSE_ALARMS = 0.01  # nominally, of studies with a true model; estimating the spread makes it a few times that
 LEAST_RATIO = 1.5  # an error this close to the usual one is no cause for a remark, however certain
 LEAST_UNITS, LEAST_SPARE, LEAST_PAIRS = 5, 3, 6
 
@@ -43,10 +43,12 @@ def _against_cohort(squares: FloatArray, spare: IntArray) -> tuple[FloatArray, F
     usable = (spare >= LEAST_SPARE) & (squares > 0)
     if usable.sum() >= LEAST_UNITS:
         freedom = spare[usable]
-        first, middle, third = chdtri(freedom, np.array([[0.75], [0.5], [0.25]]))
-        log_size, sampling = 0.5 * np.log(squares[usable] / middle), 0.5 * np.log(third / first) / 1.349
+        middle, sampling = chdtri(freedom, 0.5), polygamma(1, freedom / 2) / 4  # of χ², and the variance of log χ
+        log_size = 0.5 * np.log(squares[usable] / middle)
         gap = log_size - np.median(log_size)
-        between = np.sqrt(max((1.4826 * np.median(np.abs(gap))) ** 2 - np.median(sampling) ** 2, 0.0))
+        # The median deviation resists outliers but is noisy, so it only says which units count towards the spread.
+        usual = np.abs(gap) <= 3 * max(1.4826 * np.median(np.abs(gap)), np.sqrt(np.median(sampling)))
+        between = np.sqrt(max(gap[usual].var(ddof=1) - sampling[usual].mean(), 0.0))
         # The chance of so large a sum of squares: χ² given the true size, which is log-normal over units.
         nodes, weights = np.polynomial.hermite_e.hermegauss(40)
         chance = weights @ chdtrc(freedom, middle * np.exp(2 * (gap - between * nodes[:, None]))) / weights.sum()
