@@ -64,7 +64,7 @@ def variance(shown: Display) -> Figure:
     populations, parameters, terms = _distinct(rows, "population"), _distinct(rows, "parameter"), _terms(rows)
     adjusted = {row["population"] for row in rows if row["covariates"]}
     names = [printable(name, 20) + " + covariates" * (name in adjusted) for name in populations]
-    plain = {"facecolor": canvas.PALE, "hatch": ""}
+    plain: dict[str, Any] = {"facecolor": canvas.PALE, "hatch": ""}
     styles = [canvas.filling(index) | (plain if term == "sd_residual" else {}) for index, term in enumerate(terms)]
     keys = [patch_key(term.removeprefix("sd_"), **style) for term, style in zip(terms, styles, strict=True)]
     figure, axes = canvas.panels(len(parameters), 4, 0.3 + 0.24 * len(names), keys, names)
