@@ -23,7 +23,7 @@ def refuse_impossible_samples(unit: Unit) -> None:
     for index in np.flatnonzero((unit.values <= 0) & ~unit.censored).tolist():
         raise InputError(f"{unit.place(index)}: glucose is {unit.values[index]:g}, but must be positive. {remedy}")
     times, values = unit.inputs["insulin"]
-    for index in np.flatnonzero(values < 0):
+    for index in np.flatnonzero(values < 0).tolist():
         raise InputError(
             f"{subject(unit)}: insulin is {values[index]:g} at minute {times[index]:g}, which is negative. {remedy}"
         )
