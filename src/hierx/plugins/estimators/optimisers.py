@@ -11,8 +11,8 @@ from hierx.core.contracts.estimator import Estimate, Optimiser
 from hierx.core.contracts.prior import Prior
 from hierx.core.lanes import WIDTH
 from hierx.core.stage1.target import UnitTarget
-from hierx.plugins.estimators.tempering import posterior_particles
 from hierx.plugins.estimators.surface import CURVATURE_STEP, Surface, standard_deviations
+from hierx.plugins.estimators.tempering import posterior_particles
 
 PARTICLES = 512
 
