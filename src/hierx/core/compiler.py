@@ -11,16 +11,38 @@ from typing import Any, TypeVar, cast
 import numba
 
 Function = TypeVar("Function", bound=Callable[..., Any])
+_INNER = {"_nrt": False, "no_cpython_wrapper": True}
 
 
 def kernel(function: Function) -> Function:
-    """Compile with numba, cached on disk, with IEEE infinities and NaN.
+    """Compile a function that makes no array: cached on disk, with IEEE infinities and NaN.
 
-    numba notices edits to a function's own file only. Its cache file is named after the function, so
-    a digest of the modules that the function can call goes into that name.
+    It counts no references to its arrays, which would take half the time of a small kernel.
     """
+    return _compile(function, _nrt=False)
+
+
+def allocating(function: Function) -> Function:
+    """A kernel that may make arrays."""
+    return _compile(function)
+
+
+def inner(function: Function) -> Function:
+    """A kernel that only other kernels call, so no time goes into compiling its Python wrapper."""
+    return _compile(function, **_INNER)
+
+
+def inlined(function: Function) -> Function:
+    """An `inner` kernel that is copied into its callers, where its flags become constants."""
+    return _compile(function, forceinline=True, **_INNER)
+
+
+def _compile(function: Function, **options: bool) -> Function:
+    # numba notices edits to a function's own file only. Its cache file is named after the function, so
+    # a digest of the modules that the function can call goes into that name.
     function.__qualname__ += "_" + _digest(function.__module__)
-    return cast(Function, numba.njit(cache=True, nogil=True, error_model="numpy", fastmath={"contract"})(function))
+    fixed: dict[str, Any] = {"cache": True, "error_model": "numpy", "fastmath": {"contract"}, "no_cfunc_wrapper": True}
+    return cast(Function, numba.njit(nogil=True, **fixed, **options)(function))
 
 
 @cache
@@ -40,4 +62,5 @@ def _digest(module_name: str) -> str:
 
 def _holds_compiled_code(module_name: str) -> bool:
     names = vars(sys.modules[module_name]) if module_name in sys.modules else {}
-    return module_name.startswith("hierx.core.lanes") or (module_name != __name__ and names.get("kernel") is kernel)
+    compiles = any(names.get(each.__name__) is each for each in (kernel, allocating, inner, inlined))
+    return compiles or module_name == "hierx.core.lanes"

@@ -15,10 +15,12 @@ from typing import Any, TypeAlias
 
 import numpy as np
 from llvmlite import ir
-from numba import types
+from numba import extending, types
 from numba.core import cgutils
-from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
+from numba.extending import lower_builtin, models, register_model, type_callable
 from numpy.typing import NDArray
+
+intrinsic: Callable[..., Any] = extending.intrinsic  # to a type checker, the result takes any arguments
 
 WIDTH = 8
 Lanes: TypeAlias = Any

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from hierx.core.arrays import FloatArray, IntArray
-from hierx.core.compiler import kernel
+from hierx.core.compiler import inlined, kernel
 from hierx.core.contracts.parameter import Parameter
 from hierx.core.exceptions import InputError
 from hierx.core.lanes import WIDTH, exp, full, load, maximum, minimum, store, where
@@ -14,7 +14,7 @@ from hierx.core.lanes import WIDTH, exp, full, load, maximum, minimum, store, wh
 CELLS = 4096
 SCALES = {"identity": 0, "log": 1, "logit": 2}
 DOMAINS = {"identity": (-np.inf, np.inf), "log": (0.0, np.inf), "logit": (0.0, 1.0)}
-LOW, HIGH, START, CELLS_PER_UNIT = range(4)  # the columns of PriorTable.limits
+LOW, HIGH, START, CELLS_PER_UNIT, SPANS_ALL = range(5)  # the columns of PriorTable.limits
 
 
 class PriorTable(NamedTuple):
@@ -25,7 +25,7 @@ class PriorTable(NamedTuple):
     """
 
     scales: IntArray
-    limits: FloatArray  # [parameter, 4]
+    limits: FloatArray  # [parameter, 5]
     cells: FloatArray  # [parameter, cell, power]
 
 
@@ -37,7 +37,7 @@ class Space:
         tables = [_tabulate(parameter) for parameter in parameters]
         self.table = PriorTable(
             np.array([SCALES[parameter.scale] for parameter in parameters], dtype=np.int64),
-            np.array([limits for limits, _ in tables]).reshape(-1, 4),
+            np.array([limits for limits, _ in tables]).reshape(-1, 5),
             np.array([cells for _, cells in tables]).reshape(-1, CELLS, 3),
         )
         self.low, self.high = self.table.limits[:, LOW], self.table.limits[:, HIGH]
@@ -91,17 +91,27 @@ def _tabulate(parameter: Parameter) -> tuple[list[float], FloatArray]:
         )
     # Rounding error in an end cell's curvature would grow with the square of the distance.
     cells[[0, -1], 2] = np.where(cells[[0, -1], 2] > -1e-10, 0.0, cells[[0, -1], 2])
-    return [low, high, first, 1 / step], cells
+    # Where one quadratic fits throughout, as it does for most priors, no cell need be looked up.
+    left, centre, right = middle[[0, CELLS // 2 - 1, CELLS - 2]]
+    whole, offset = (
+        np.array([centre, (right - left) / 2, (left + right) / 2 - centre]),
+        np.arange(CELLS) / (CELLS // 2 - 1) - 1,
+    )
+    if np.abs(np.polyval(whole[::-1], offset) - middle).max() < 1e-9:
+        width = step * (CELLS // 2 - 1)
+        cells[:] = np.where(np.abs(whole) < 1e-12, 0.0, whole)
+        return [low, high, z[CELLS // 2 - 1, 1], 1 / width, 1], cells
+    return [low, high, first, 1 / step, 0], cells
 
 
-@kernel
+@inlined
 def table_density(limits: FloatArray, cells: FloatArray, parameter: int, z: float) -> float:
     """One log prior density from a PriorTable."""
     if not limits[parameter, LOW] <= z <= limits[parameter, HIGH]:
         return -np.inf
     position = (z - limits[parameter, START]) * limits[parameter, CELLS_PER_UNIT]
-    cell = int(min(max(position, 0.0), CELLS - 1.0))
-    offset = position - cell - 0.5
+    cell = 0 if limits[parameter, SPANS_ALL] else int(min(max(position, 0.0), CELLS - 1.0))
+    offset = position if limits[parameter, SPANS_ALL] else position - cell - 0.5
     return cells[parameter, cell, 0] + offset * (cells[parameter, cell, 1] + offset * cells[parameter, cell, 2])
 
 
@@ -110,10 +120,16 @@ def decode(table: PriorTable, z: FloatArray, counted: FloatArray, theta: FloatAr
     scales, limits, cells = table
     for unit in range(z.shape[0]):
         for row in range(0, z.shape[2], WIDTH):
-            inside = full(0.0)
+            summed, barrier = full(0.0), full(0.0)
             for parameter in range(z.shape[1]):
                 value = load(z, (unit, parameter, row))
-                inside = where((value >= limits[parameter, LOW]) & (value <= limits[parameter, HIGH]), inside, -np.inf)
+                barrier = where(
+                    (value >= limits[parameter, LOW]) & (value <= limits[parameter, HIGH]), barrier, -np.inf
+                )
+                if limits[parameter, SPANS_ALL] and counted[parameter] > 0:
+                    offset = (value - limits[parameter, START]) * limits[parameter, CELLS_PER_UNIT]
+                    curve = cells[parameter, 0, 0] + offset * (cells[parameter, 0, 1] + offset * cells[parameter, 0, 2])
+                    summed += counted[parameter] * curve
                 # A solver could take very long on values that the prior rules out.
                 value = minimum(maximum(value, limits[parameter, LOW]), limits[parameter, HIGH])
                 if scales[parameter] == 1:
@@ -121,10 +137,12 @@ def decode(table: PriorTable, z: FloatArray, counted: FloatArray, theta: FloatAr
                 elif scales[parameter] == 2:
                     value = 1.0 / (1.0 + exp(-value))
                 store(theta, (unit, parameter, row), value)
-            store(log_prior, (unit, row), inside)
+            store(log_prior, (unit, row), where((barrier == 0.0) & (summed < np.inf), summed, -np.inf))
     for parameter in range(z.shape[1]):
-        if counted[parameter] > 0:
+        if counted[parameter] > 0 and not limits[parameter, SPANS_ALL]:
             for unit in range(z.shape[0]):
                 for row in range(z.shape[2]):
-                    density = table_density(limits, cells, parameter, z[unit, parameter, row])
-                    log_prior[unit, row] += counted[parameter] * density
+                    if log_prior[unit, row] > -np.inf:
+                        log_prior[unit, row] += counted[parameter] * table_density(
+                            limits, cells, parameter, z[unit, parameter, row]
+                        )

@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from hierx.core.arrays import FloatArray
-from hierx.core.compiler import kernel
+from hierx.core.compiler import allocating, kernel
 from hierx.core.exceptions import InputError
 
 SLICE_TRIES = 20  # a slice move that runs out of tries stays put, which keeps it reversible
@@ -23,7 +23,7 @@ def update_correlation(
     return updated
 
 
-@kernel
+@allocating
 def _sweep(correlation: FloatArray, values: FloatArray, sd: FloatArray, eta: float, uniform: FloatArray) -> None:
     """Redraw each parameter's row of R given the other rows, from the scatter matrix S of the standardised values.
 

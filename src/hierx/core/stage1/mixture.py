@@ -7,7 +7,7 @@ import numpy as np
 
 from hierx.core import lanes
 from hierx.core.arrays import FloatArray, IntArray
-from hierx.core.compiler import kernel
+from hierx.core.compiler import inlined, kernel
 from hierx.core.lanes import WIDTH, Lanes, Stream, full, load, log, normal, sqrt, store, total, uniform
 
 FREEDOM = 6  # even, so that χ² is a sum of exponentials and the density needs no logarithm for each component
@@ -108,7 +108,7 @@ def _padded(z: FloatArray, extra: int) -> FloatArray:
     )
 
 
-@kernel
+@inlined
 def draw_component(mean: FloatArray, factor: FloatArray, stream: Stream, z: FloatArray, row: int) -> None:
     """Eight draws from one component, into z[:, row:]."""
     stretch = sqrt(-0.5 * FREEDOM / log(uniform(stream) * uniform(stream) * uniform(stream)))
@@ -127,7 +127,7 @@ def _sample(means: FloatArray, factors: FloatArray, components: IntArray, stream
         draw_component(means[components[batch]], factors[components[batch]], stream, z, batch * WIDTH)
 
 
-@kernel
+@inlined
 def density(
     means: FloatArray, factors: FloatArray, heights: FloatArray, z: FloatArray, row: int, work: FloatArray
 ) -> Lanes:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from hierx.core.arrays import BoolArray, FloatArray, IntArray
-from hierx.core.compiler import kernel
+from hierx.core.compiler import allocating
 from hierx.core.lanes import WIDTH, full, load, log, normal, sqrt, store, total, uniform, where
 from hierx.core.stage1.mixture import Mixture, density, draw_component
 from hierx.core.stage2.state import (
@@ -58,7 +58,7 @@ class Outlines(NamedTuple):
         return cls(parameters, weights, heights, means, factors)
 
 
-@kernel
+@allocating
 def propose_nearby(
     state: State, sites: Sites, free: IntArray, boldness: FloatArray, z: FloatArray, correction: FloatArray
 ) -> None:
@@ -116,7 +116,7 @@ def propose_nearby(
         store(correction, unit, 0.5 * (freedom + size) * log((freedom + after) / (freedom + before)))
 
 
-@kernel
+@allocating
 def propose_from_outline(state: State, outlines: Outlines, z: FloatArray, correction: FloatArray) -> None:
     """A fresh draw of some parameters from the unit's stage-1 outline, which can cross between modes."""
     parameters, weights, heights, means, factors = outlines
@@ -142,7 +142,7 @@ def propose_from_outline(state: State, outlines: Outlines, z: FloatArray, correc
             store(z, (unit, parameters[i]), load(point, i))
 
 
-@kernel
+@allocating
 def propose_from_population(state: State, has_residual: BoolArray, z: FloatArray, correction: FloatArray) -> None:
     """A fresh draw from the population, which can find a mode that the unit's own data made improbable."""
     units, whitener = state.units, state.whitener
@@ -165,7 +165,7 @@ def propose_from_population(state: State, has_residual: BoolArray, z: FloatArray
         store(correction, unit, half_distance(whitener, residuals) - before)
 
 
-@kernel
+@allocating
 def settle_units(
     state: State, z: FloatArray, fit: FloatArray, correction: FloatArray, boldness: FloatArray, adapt: float
 ) -> None:

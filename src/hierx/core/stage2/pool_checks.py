@@ -38,12 +38,14 @@ def check_pools(chains: Chains) -> PoolChecks:
     if packed is None:
         return checks
     shares, surprise = np.zeros((len(packed.rows), WIDTH)), np.full(len(cohort), -np.inf)
+    log_totals = np.empty((len(cohort), WIDTH))
+    log_scales = packed.log_offsets - np.array([fit.log_evidence for fit in cohort.fits])
     for _ in range(LOOKS):
         for _ in range(6):
             chains.sweep()
-        weigh(packed, chains.state, shares, np.empty((len(cohort), WIDTH)))
+        weigh(packed, chains.state, shares, log_totals)
         if cohort.model.has_likelihood:
-            surprise = np.maximum(surprise, _probe(chains))
+            surprise = np.fmax(surprise, _probe(chains, log_totals + log_scales[:, None]))
     for unit in np.flatnonzero(~chains.route.exact):
         own = slice(packed.starts[unit], packed.starts[unit + 1])
         share = shares[own] / LOOKS
@@ -51,15 +53,15 @@ def check_pools(chains: Chains) -> PoolChecks:
         checks.draws[unit] = np.count_nonzero(present)
         checks.effective[unit] = WIDTH**2 / np.vdot(share, share) / cohort.fits[unit].autocorrelation_time
         checks.pareto_k[unit] = pareto_k(np.log(share[present] + 1e-300))
-    checks.hidden_mass[:] = surprise > np.log(np.maximum(checks.effective, 1000))
+    checks.hidden_mass[:] = surprise > np.log(checks.draws)
     return checks
 
 
-def _probe(chains: Chains) -> FloatArray:
+def _probe(chains: Chains, log_mean_weight: FloatArray) -> FloatArray:
     """Try draws from the population on the likelihood itself.
 
-    Among those as probable as the unit's current draw, return the largest log weight, relative to that draw's. A
-    weight that would outweigh the whole pool marks a region that the pool lacks.
+    Among those as probable as the chains' own draws, return the largest log of w over its mean in the pool. A draw
+    that would outweigh the whole pool marks a region that the pool lacks.
     """
     cohort, state = chains.cohort, chains.state
     z = [state.units[Z]] + [np.empty_like(state.units[Z]) for _ in range(PROBES)]
@@ -71,5 +73,5 @@ def _probe(chains: Chains) -> FloatArray:
     prior = cohort.model.space.decode(rows, chains.modelled.astype(float))[1].reshape(population.shape)
     chains.evaluations += fit.size
     with np.errstate(invalid="ignore"):
-        plausible = fit - fit[:, :1] + population > -2
-        return np.where(plausible, population - prior + prior[:, :1], -np.inf).max(axis=(1, 2))
+        plausible = fit + population > np.maximum(fit[:, :1], np.median(fit[:, :1], axis=2, keepdims=True)) - 2
+        return np.where(plausible, population - prior - log_mean_weight[:, None], -np.inf).max(axis=(1, 2))

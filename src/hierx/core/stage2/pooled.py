@@ -7,7 +7,7 @@ import numpy as np
 
 from hierx.core import lanes
 from hierx.core.arrays import FloatArray, IntArray
-from hierx.core.compiler import kernel
+from hierx.core.compiler import allocating, inlined, kernel
 from hierx.core.lanes import WIDTH, Lanes, exp, full, load, log, maximum, store, uniform, where
 from hierx.core.space import PriorTable, table_density
 from hierx.core.stage1.pool import Pool
@@ -81,7 +81,7 @@ def _deal(
             draw += 1
 
 
-@kernel
+@inlined
 def _aim(packed: Packed, state: State, unit: int) -> None:
     """Put the unit's population mean, in the pool's coordinates, and its inverse SD into the scratch space."""
     units = state.units
@@ -95,7 +95,7 @@ def _aim(packed: Packed, state: State, unit: int) -> None:
         )
 
 
-@kernel
+@inlined
 def _score(rows: FloatArray, scratch: FloatArray, whitener: FloatArray, residuals: FloatArray, row: int) -> Lanes:
     """log w: a row's log weight plus its log population density, less the normalising constant."""
     for parameter in range(residuals.shape[0]):
@@ -107,7 +107,7 @@ def _score(rows: FloatArray, scratch: FloatArray, whitener: FloatArray, residual
     return load(rows, (row, 0)) - half_distance(whitener, residuals)
 
 
-@kernel
+@allocating
 def move_pooled(packed: Packed, state: State, n_proposals: int) -> None:
     """Propose stored draws uniformly, and accept each with probability min(1, w′ / w). A NaN ratio rejects."""
     rows, starts, scratch, whitener, stream = packed.rows, packed.starts, packed.scratch, state.whitener, state.stream
@@ -136,9 +136,12 @@ def move_pooled(packed: Packed, state: State, n_proposals: int) -> None:
             store(units, (Z, unit, parameter), load(rows, (unit, 1 + parameter)) + packed.centres[unit, parameter])
 
 
-@kernel
+@allocating
 def weigh(packed: Packed, state: State, shares: FloatArray, log_totals: FloatArray) -> None:
-    """Add each stored draw's share of its chain's weight to shares[row], and put each unit's log Σ w in log_totals."""
+    """Add each stored draw's share of its chain's weight to shares[row].
+
+    log_totals[unit] receives log Σ w, less the log population density of the unit's current draw.
+    """
     rows, starts, scratch, whitener = packed.rows, packed.starts, packed.scratch, state.whitener
     residuals, scores = scratch[2], np.empty((np.max(starts[1:] - starts[:-1]), WIDTH))
     for unit in range(state.role.size):
@@ -153,7 +156,8 @@ def weigh(packed: Packed, state: State, shares: FloatArray, log_totals: FloatArr
             weight = exp(load(scores, draw) - top)
             store(scores, draw, weight)
             mass += weight
-        store(log_totals, unit, top + log(mass))
+        own_density = _score(rows, scratch, whitener, residuals, unit) - load(rows, (unit, 0))
+        store(log_totals, unit, top + log(mass) - own_density)
         mass = 1.0 / mass
         for draw in range(length):
             store(shares, first + draw, load(shares, first + draw) + load(scores, draw) * mass)

@@ -6,7 +6,7 @@ import numpy as np
 
 from hierx.core import lanes
 from hierx.core.arrays import BoolArray, FloatArray, IntArray
-from hierx.core.compiler import kernel
+from hierx.core.compiler import allocating, inner
 from hierx.core.lanes import WIDTH, Stream, full, load, log, normal, store, uniform
 from hierx.core.stage2.covariates import Regression
 from hierx.core.stage2.tree import (
@@ -65,7 +65,7 @@ class Search(NamedTuple):
         )
 
 
-@kernel
+@inner
 def _pass_up(search: Search, tree: Tree) -> None:
     passed, nodes, n_units, root, response = (
         search.passed,
@@ -101,7 +101,7 @@ def _pass_up(search: Search, tree: Tree) -> None:
     search.known[:] = False
 
 
-@kernel
+@inner
 def _factorise(
     search: Search, nodes: FloatArray, chain: int, active: IntArray, start: int, end: int, factor: FloatArray
 ) -> None:
@@ -148,7 +148,7 @@ def _factorise(
         factor[row, -1] = gain + (factor[row - 1, -1] if row else 0.0)
 
 
-@kernel
+@inner
 def _pick(flags: FloatArray, chain: int, state: float, chance: float) -> int:
     """A uniformly chosen term whose flag equals `state`, or −1."""
     count = 0
@@ -162,7 +162,7 @@ def _pick(flags: FloatArray, chain: int, state: float, chance: float) -> int:
     return -1
 
 
-@kernel
+@allocating
 def regress(search: Search, tree: Tree, stream: Stream, n_steps: int) -> None:
     """Flip and swap terms, then draw the coefficients, into the tree's proposal. It follows `begin`, and is reversible."""
     _pass_up(search, tree)
@@ -242,7 +242,7 @@ def regress(search: Search, tree: Tree, stream: Stream, n_steps: int) -> None:
             store(nodes, (TARGET, unit), load(nodes, (TARGET, unit)) - change * search.columns[column, unit])
 
 
-@kernel
+@inner
 def _recode(search: Search, codes: IntArray, leaving: int, entering: int) -> float:
     """Update the groups' codes, and return the change in the log prior. A term of −1 is none."""
     change = 0.0

@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from hierx.core.arrays import FloatArray, IntArray
-from hierx.core.compiler import kernel
+from hierx.core.compiler import inlined
 from hierx.core.lanes import Lanes, Stream, full, load, store
 
 POOLED, EXACT, MASKED = range(3)  # a unit's role: moved among its stored draws, moved by its likelihood, or left out
@@ -22,7 +22,7 @@ class State(NamedTuple):
     stream: Stream
 
 
-@kernel
+@inlined
 def standardise(units: FloatArray, inverse_sd: FloatArray, unit: int, z: FloatArray, out: FloatArray) -> None:
     """out[parameter] = the residuals of z[unit], in SDs."""
     for parameter in range(z.shape[1]):
@@ -32,7 +32,7 @@ def standardise(units: FloatArray, inverse_sd: FloatArray, unit: int, z: FloatAr
         store(out, parameter, residual * load(units, (ROOT_PRECISION, unit, parameter)) * load(inverse_sd, parameter))
 
 
-@kernel
+@inlined
 def half_distance(whitener: FloatArray, residuals: FloatArray) -> Lanes:
     """Half the squared Mahalanobis length of standardised residuals[parameter]."""
     result = full(0.0)
@@ -46,7 +46,7 @@ def half_distance(whitener: FloatArray, residuals: FloatArray) -> Lanes:
     return 0.5 * result
 
 
-@kernel
+@inlined
 def inverse_correlation(whitener: FloatArray, i: int, j: int) -> Lanes:
     result = full(0.0)
     for k in range(max(i, j), whitener.shape[0]):

@@ -13,8 +13,8 @@ from typing import NamedTuple
 import numpy as np
 
 from hierx.core.arrays import FloatArray, IntArray
-from hierx.core.compiler import kernel
-from hierx.core.lanes import WIDTH, Lanes, exp, full, load, log, normal, sqrt, store, total, uniform, where
+from hierx.core.compiler import inner, kernel
+from hierx.core.lanes import WIDTH, Lanes, exp, full, load, log, maximum, normal, sqrt, store, total, uniform, where
 from hierx.core.space import table_density
 from hierx.core.stage2.state import (
     EXACT,
@@ -35,8 +35,11 @@ PARENT, CLUSTER = range(2)  # columns of Tree.links; a cluster is a child of the
 CENTRE, PRIOR_MEAN, PRIOR_PRECISION, TYPICAL_VARIANCE = range(4)  # Tree.constants
 VARIANCE, ESTIMATE, SLOPES = range(3)  # columns of a stand-in: v, ŷ, then ŷ's slopes and the carrying direction
 # The slots of Tree.nodes. Values are measured from CENTRE, which keeps their squares small.
-EFFECT, VALUE, INNOVATION, PRECISION, INFORMATION, GAIN, BASE, TARGET, SHIFT, SPREAD, LOG_RATIO = range(11)
-SLOTS = 11
+EFFECT, VALUE, INNOVATION, PRECISION, INFORMATION, GAIN, BASE, TARGET, SHIFT, SPREAD, LOG_RATIO, STAND_IN_RATIO = range(
+    12
+)
+SLOTS = 12
+EARLY = 0.2  # the rate of adaptation stays above this for the first hundred sweeps
 
 
 class Tree(NamedTuple):
@@ -56,7 +59,7 @@ class Tree(NamedTuple):
     scratch: FloatArray  # [parameter, chain]
 
 
-@kernel
+@inner
 def ascend(tree: Tree, stand_in: FloatArray) -> Lanes:
     """Pass the leaves' information up to the root, at the proposed SDs. Returns the log marginal density."""
     links, starts, values, nodes, constants = tree.links, tree.starts, tree.values, tree.nodes, tree.constants
@@ -96,7 +99,7 @@ def ascend(tree: Tree, stand_in: FloatArray) -> Lanes:
     return -0.5 * (deviance + log(product * precision) - information * information / precision)
 
 
-@kernel
+@inner
 def _descend(tree: Tree, stand_in: FloatArray, to_innovations: bool) -> None:
     """Turn innovations into values, from the root down, or values into innovations. It follows `ascend`."""
     nodes, root, n_units = tree.nodes, tree.starts[-1], tree.starts[1]
@@ -160,7 +163,7 @@ def begin(tree: Tree, state: State, stand_in: FloatArray, move: int) -> None:
         _descend(tree, stand_in, np.bool_(True))
 
 
-@kernel
+@inner
 def _sd_prior(tree: Tree, sd: Lanes) -> Lanes:
     scratch = tree.scratch
     store(scratch, 0, log(sd))
@@ -170,7 +173,7 @@ def _sd_prior(tree: Tree, sd: Lanes) -> Lanes:
     return where((relative > 1e-24) & (relative < 1e24), load(scratch, 0), -np.inf)  # or products would overflow
 
 
-@kernel
+@inner
 def _walk_sds(tree: Tree, state: State, stand_in: FloatArray, move: int, adapt: float) -> None:
     """Random-scan Metropolis on each log SD under the marginal density. It is reversible, so it can be a proposal."""
     first, n_layers, stream = 1 - tree.residual, tree.sd_rows.size, state.stream
@@ -231,6 +234,7 @@ def settle(
     new_inverse_sd = 1.0 / load(tree.values, (PROPOSED, RESIDUAL_SD)) if tree.residual else full(0.0)
     for node in range(root + 1):
         store(nodes, (LOG_RATIO, node), 0.0)
+        store(nodes, (STAND_IN_RATIO, node), 0.0)
     for unit in range(tree.starts[1]):
         # The parameter's own population density is common to both, so it cancels.
         standardise(units, state.inverse_sd, unit, units[Z], scratch)
@@ -240,17 +244,20 @@ def settle(
         residual *= new_inverse_sd * load(units, (ROOT_PRECISION, unit, own))
         store(scratch, own, residual)
         ratio -= half_distance(state.whitener, scratch) - 0.5 * residual * residual
+        judge = tree.links[unit, CLUSTER] if move == CARRY_GROUPS else root
         if state.role[unit] == EXACT:
             old, new = load(units, (Z, unit, own)), load(z, (unit, own))
             estimate = load(nodes, (TARGET, unit)) + load(nodes, (BASE, unit))
             ratio += load(fit, unit) - load(state.fit, unit)
-            ratio += (new - old) * (new + old - 2.0 * estimate) * (0.5 / stand_in[unit, VARIANCE])
-        judge = tree.links[unit, CLUSTER] if move == CARRY_GROUPS else root
+            loss = (new - old) * (new + old - 2.0 * estimate) * (0.5 / stand_in[unit, VARIANCE])
+            store(nodes, (STAND_IN_RATIO, judge), load(nodes, (STAND_IN_RATIO, judge)) + loss)
         store(nodes, (LOG_RATIO, judge), load(nodes, (LOG_RATIO, judge)) + ratio)
     judges = range(tree.starts[-2], root) if move == CARRY_GROUPS else range(root, root + 1)
     rate = 0.0
     for judge in judges:
-        margin = load(nodes, (LOG_RATIO, judge)) - log(uniform(state.stream))
+        # A chain that starts far out in the stand-in's tail would never leave it, so early warm-up drops that penalty.
+        loss = maximum(load(nodes, (STAND_IN_RATIO, judge)), -3.0 if adapt > EARLY else -np.inf)
+        margin = load(nodes, (LOG_RATIO, judge)) + loss - log(uniform(state.stream))
         store(nodes, (LOG_RATIO, judge), margin)
         rate += total(where(margin > 0.0, 1.0, 0.0)) / (WIDTH * len(judges))
     for node in range(root):
@@ -263,7 +270,7 @@ def settle(
     _commit(tree, state, stand_in, move, z, fit)
 
 
-@kernel
+@inner
 def _commit(tree: Tree, state: State, stand_in: FloatArray, move: int, z: FloatArray, fit: FloatArray) -> None:
     """Make the proposal current at every node whose LOG_RATIO is positive."""
     nodes, units, values, own, root = tree.nodes, state.units, tree.values, tree.parameter, tree.starts[-1]

@@ -8,9 +8,8 @@ from numba import types
 from numba.extending import intrinsic
 
 from hierx.core.arrays import FloatArray
-from hierx.core.compiler import kernel
+from hierx.core.compiler import inlined, inner
 from hierx.core.lanes import Lanes, absolute, any_lane, full, load, maximum, minimum, sqrt, store, where
-from hierx.plugins.kinetics.inner import inlined, inner
 
 TIME, STIFF_FROM, STIFF_FOR, STEP, TRANSIT_RATE, RESULTS = range(6)  # the first rows of the frame
 STATE, TRIAL, PEAK, INFLOW, SLOPES = range(5)  # the first slots of work[slot, state, lane]
@@ -70,7 +69,6 @@ def call(typing: Any, address: Any, frame: Any, results: Any) -> Any:
 
 
 @inlined
-@kernel
 def find_slopes(system: System, frame: FloatArray, work: FloatArray, slot: int) -> None:
     """work[slot] = the derivatives at the frame's time and states, without the constant work[INFLOW]."""
     call(system.rhs, frame, work[slot])
@@ -84,7 +82,6 @@ def find_slopes(system: System, frame: FloatArray, work: FloatArray, slot: int) 
 
 
 @inlined
-@kernel
 def _try_step(system: System, frame: FloatArray, work: FloatArray, time: Lanes, step: Lanes) -> Lanes:
     """Put the states after one step in work[TRIAL], and return the error as a multiple of what is tolerated."""
     n_states = work.shape[1]
@@ -116,7 +113,6 @@ def _try_step(system: System, frame: FloatArray, work: FloatArray, time: Lanes, 
 
 
 @inner
-@kernel
 def advance(system: System, frame: FloatArray, work: FloatArray, start: Lanes, length: Lanes) -> None:
     """Move work[STATE] on by `length`. A row whose solve fails becomes NaN, and costs nothing from then on."""
     left, proposed, stiff_for, attempts = length, load(frame, STEP), full(0.0), 0

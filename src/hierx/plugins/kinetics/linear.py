@@ -7,14 +7,13 @@ import numpy as np
 
 from hierx.core import lanes
 from hierx.core.arrays import FloatArray
-from hierx.core.compiler import kernel
+from hierx.core.compiler import inlined, inner, kernel
 from hierx.core.contracts.parameter import Derived, Parameter
 from hierx.core.contracts.unit_model import Batch
 from hierx.core.lanes import WIDTH, Lanes, absolute, full, load, maximum, minimum, sqrt, store, where
 from hierx.core.unit import Unit
 from hierx.plugins.kinetics.dosed import batch_of, padded
 from hierx.plugins.kinetics.drug import CL, DrugModel, V, positive
-from hierx.plugins.kinetics.inner import inlined, inner
 from hierx.plugins.kinetics.modes import add_mode, evolve, workspace
 from hierx.plugins.kinetics.plan import ABSENT, BOLUS, FIRST_SAMPLE, Plan, Timing, arrange, optional, pack
 
@@ -84,7 +83,6 @@ class ThreeCompartment(_Linear):
 
 
 @inlined
-@kernel
 def _rotate(a: Lanes, b: Lanes, link: Lanes) -> tuple[Lanes, Lanes, Lanes, Lanes]:
     """The eigenvalues of [[a, link], [link, b]], and the cosine and sine of the rotation that gives them."""
     half = 0.5 * (b - a)
@@ -94,7 +92,6 @@ def _rotate(a: Lanes, b: Lanes, link: Lanes) -> tuple[Lanes, Lanes, Lanes, Lanes
 
 
 @inner
-@kernel
 def _find_modes(form: Form, theta: FloatArray, unit: int, row: int, modes: FloatArray) -> None:
     """Each mode's rate and its weight in the concentration, which is NaN where the rates are out of order.
 

@@ -9,9 +9,8 @@ import numpy as np
 
 from hierx.core import lanes
 from hierx.core.arrays import FloatArray
-from hierx.core.compiler import kernel
+from hierx.core.compiler import inlined
 from hierx.core.lanes import WIDTH, Lanes, absolute, any_lane, exp, full, load, store, where
-from hierx.plugins.kinetics.inner import inlined
 from hierx.plugins.kinetics.plan import (
     BOLUS,
     FIRST,
@@ -38,7 +37,6 @@ def workspace(plan: Plan) -> FloatArray:
 
 
 @inlined
-@kernel
 def _difference(high: Lanes, low: Lanes, gap: Lanes, time: Lanes) -> Lanes:
     """(high − low) / gap, where low = high · exp(−gap · time), also as the gap goes to zero."""
     x = gap * time
@@ -47,7 +45,6 @@ def _difference(high: Lanes, low: Lanes, gap: Lanes, time: Lanes) -> Lanes:
 
 
 @inlined
-@kernel
 def evolve(ka: Lanes, rate: Lanes, time: Lanes) -> tuple[Lanes, Lanes, Lanes, Lanes, Lanes, Lanes]:
     """What is there after `time`: in the depot, per unit in it and per unit rate into it; in the mode, per unit in it,
     per unit in the depot, per unit rate into the depot and per unit rate into the mode."""
@@ -65,7 +62,6 @@ def evolve(ka: Lanes, rate: Lanes, time: Lanes) -> tuple[Lanes, Lanes, Lanes, La
 
 
 @inlined
-@kernel
 def _length(steps: FloatArray, lengths: FloatArray, first: int, slot: int) -> Lanes:
     if steps.ndim == 3:
         return load(steps, (slot, LENGTH))
@@ -73,7 +69,6 @@ def _length(steps: FloatArray, lengths: FloatArray, first: int, slot: int) -> La
 
 
 @inlined
-@kernel
 def _slot(steps: FloatArray, step: int) -> int:
     if steps.ndim == 3:
         return step
@@ -81,7 +76,6 @@ def _slot(steps: FloatArray, step: int) -> int:
 
 
 @inlined
-@kernel
 def _record(steps: FloatArray, step: int, value: Lanes, row: int, work: FloatArray, out: FloatArray) -> None:
     if steps.ndim == 3:
         if any_lane(load(steps, (step, SAMPLE)) >= 0.0):
@@ -95,7 +89,6 @@ def _record(steps: FloatArray, step: int, value: Lanes, row: int, work: FloatArr
 
 
 @inlined
-@kernel
 def _field(steps: FloatArray, step: int, column: int) -> Lanes:
     if steps.ndim == 3:
         return load(steps, (step, column))
@@ -103,7 +96,6 @@ def _field(steps: FloatArray, step: int, column: int) -> Lanes:
 
 
 @inlined
-@kernel
 def add_mode(
     plan: Plan,
     unit: int,

@@ -12,10 +12,9 @@ import numpy as np
 
 from hierx.core import lanes
 from hierx.core.arrays import FloatArray, IntArray
-from hierx.core.compiler import kernel
+from hierx.core.compiler import inlined, inner
 from hierx.core.lanes import WIDTH, Lanes, absolute, any_lane, full, load, maximum, minimum, store, where
 from hierx.core.unit import Unit
-from hierx.plugins.kinetics.inner import inlined, inner
 from hierx.plugins.kinetics.schedule import CARRIED, CYCLE, NO_SAMPLE, Dosing, Event, Passage
 
 ABSENT = -1
@@ -88,13 +87,11 @@ def _fixed_steps(passage: Passage, n_channels: int, slots: dict[float, int]) -> 
 
 
 @inlined
-@kernel
 def optional(theta: FloatArray, unit: int, column: int, row: int, default: float) -> Lanes:
     return full(default) if column == ABSENT else load(theta, (unit, column, row))
 
 
 @inner
-@kernel
 def arrange(steps: FloatArray, plan: Plan, unit: int, lag: Lanes, duration: Lanes) -> Lanes:
     """Fill the plan's steps for eight rows of one unit. Returns 0, or NaN for a row whose timing is out of range."""
     if steps.ndim == 2:

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from hierx.core.arrays import FloatArray, IntArray
-from hierx.core.compiler import kernel
+from hierx.core.compiler import inner, kernel
 from hierx.core.lanes import WIDTH, Lanes, absolute, any_lane, full, load, maximum, store, where
 from hierx.plugins.kinetics import cash_karp
 from hierx.plugins.kinetics.cash_karp import (
@@ -21,7 +21,6 @@ from hierx.plugins.kinetics.cash_karp import (
     advance,
     call,
 )
-from hierx.plugins.kinetics.inner import inner
 from hierx.plugins.kinetics.plan import (
     BOLUS,
     FIRST,
@@ -55,7 +54,6 @@ class Wiring(NamedTuple):
 
 
 @inner
-@kernel
 def _expose(system: System, frame: FloatArray, work: FloatArray, time: Lanes) -> None:
     store(frame, TIME, time)
     for state in range(work.shape[1]):
@@ -63,7 +61,6 @@ def _expose(system: System, frame: FloatArray, work: FloatArray, time: Lanes) ->
 
 
 @inner
-@kernel
 def _traverse(
     plan: Plan,
     system: System,
@@ -108,7 +105,6 @@ def _traverse(
 
 
 @inner
-@kernel
 def _solve_in_place(work: FloatArray) -> None:
     """work[CHANGE] = MATRIX⁻¹ · work[CHANGE]. A stable system's I − Jacobian needs no pivoting."""
     n_states = work.shape[1]
@@ -125,7 +121,6 @@ def _solve_in_place(work: FloatArray) -> None:
 
 
 @inner
-@kernel
 def _settle(
     plan: Plan,
     system: System,

@@ -6,7 +6,7 @@ import warnings
 import numpy as np
 
 from hierx.core.arrays import FloatArray
-from hierx.core.compiler import kernel
+from hierx.core.compiler import allocating
 from hierx.core.lanes import store
 from hierx.plugins.kinetics.cash_karp import (
     COMMON_FLOOR,
@@ -70,7 +70,7 @@ class StiffSolver:
         return path[-1]
 
 
-@kernel
+@allocating
 def _slopes(
     states: FloatArray, elapsed: float, system: System, frame: FloatArray, work: FloatArray, lane: int
 ) -> FloatArray:
