@@ -10,6 +10,7 @@ from hierx.core.stage2.cohort import Cohort
 from hierx.core.stage2.design import Design
 from hierx.core.stage2.fit import FitSettings, PopulationFit
 from hierx.core.study import Study
+from hierx.core.validation.scores import Validation
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,5 +43,6 @@ class Outcome:
     study: Study
     analyses: dict[str, Analysis] = field(default_factory=dict)  # the main one first
     populations: dict[str, FittedPopulation] = field(default_factory=dict)  # in the study's order
+    validations: dict[str, Validation] = field(default_factory=dict)
     failed_populations: dict[str, str] = field(default_factory=dict)
     damaged_files: list[str] = field(default_factory=list)

@@ -13,6 +13,7 @@ from hierx.core.stage1.fit import Stage1
 from hierx.core.stage2.design import build_design
 from hierx.core.stage2.fit import FitSettings
 from hierx.core.study import Study
+from hierx.core.validation.folds import make_folds
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,6 +53,8 @@ def _check_population(plan: Plan, name: str) -> None:
     method, update = plan.study.populations[name].method, plan.fit_settings(name).update
     model = plan.stages[method].model
     design = build_design(plan.study, name, model, plan.datasets[method].covariates)
+    if plan.study.cross_validation:
+        make_folds(plan.study, plan.datasets[method].covariates)
     pinned = [
         each.name
         for each in design.parameters

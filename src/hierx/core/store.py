@@ -13,11 +13,13 @@ from hierx.core.exceptions import InputError
 from hierx.core.stage1.fit import Quantities, UnitFit
 from hierx.core.stage1.mixture import Mixture
 from hierx.core.stage1.pool import Pool
+from hierx.core.stage2.chains import Route
 from hierx.core.stage2.fit import PopulationFit
 from hierx.core.stage2.pool_checks import PoolChecks
 from hierx.core.stage2.trace import Draws
+from hierx.core.validation.scores import Validation
 
-STORED = (Quantities, UnitFit, Mixture, Pool, PopulationFit, PoolChecks, Draws)
+STORED = (Quantities, UnitFit, Mixture, Pool, PopulationFit, PoolChecks, Draws, Route, Validation)
 REMEMBERED_DRAWS = 6_000_000  # pools stay in memory up to this many draws, and are otherwise read again
 
 

@@ -15,7 +15,10 @@ from hierx.core.stage2.cohort import Cohort
 from hierx.core.stage2.design import Design, build_design
 from hierx.core.stage2.fit import FitSettings, PopulationFit, fit_population
 from hierx.core.store import Shelf, Store
+from hierx.core.study import CrossValidation
 from hierx.core.unit import Unit
+from hierx.core.validation.folds import make_folds
+from hierx.core.validation.scores import cross_validate
 from hierx.core.workers import Workers
 
 UNITS_PER_TASK = 6
@@ -57,6 +60,8 @@ class Runner:
         outcome = Outcome(self.plan.study, damaged_files=self.store.damaged)
         outcome.analyses = {name: self._analyse(name) for name in self.plan.stages}
         self._fit_populations(outcome)
+        if self.plan.study.cross_validation:
+            self._validate(outcome, self.plan.study.cross_validation)
         return outcome
 
     def _analyse(self, name: str) -> Analysis:
@@ -134,3 +139,30 @@ class Runner:
                 outcome.populations[name] = FittedPopulation(
                     name, analysis, design, settings, fit, key, position not in missing
                 )
+
+    def _validate(self, outcome: Outcome, options: CrossValidation) -> None:
+        tasks, keys, found = {}, {}, {}
+        for name, population in outcome.populations.items():
+            try:
+                folds = make_folds(outcome.study, population.analysis.covariates)
+            except InputError as error:
+                outcome.failed_populations[name] = f"without the units that could not be fitted, {error}"
+                continue
+            keys[name] = f"folds-{fingerprint(population.key, options, folds)}"
+            found[name] = self.store.get(keys[name], "validation")
+            if found[name] is None:
+                tasks[name] = (
+                    population.analysis.cohort,
+                    population.design,
+                    population.fit.route,
+                    population.settings,
+                    options,
+                    folds,
+                )
+        names, advance = list(tasks), self.progress("Population models to cross-validate", len(tasks))
+        guess = max((3 * outcome.populations[name].fit.seconds for name in tasks), default=0)
+        for position, validation in self.workers.map(cross_validate, list(tasks.values()), guess):
+            found[names[position]] = validation
+            self.store.put(keys[names[position]], {"validation": validation})
+            advance(1)
+        outcome.validations = found

@@ -12,6 +12,7 @@ from hierx.core.output.predictive import predictive_table
 from hierx.core.output.remarks import remarks
 from hierx.core.output.residuals import PREDICTION_COLUMNS, fit_observations
 from hierx.core.output.sensitivity import sensitivity_table
+from hierx.core.output.validation import validation_findings, validation_tables
 from hierx.core.output.views import views_of
 from hierx.core.results import Results
 from hierx.core.store import Store
@@ -35,6 +36,7 @@ def assemble(outcome: Outcome, store: Store | None = None) -> Results:
     }
     where_they_apply = {
         **manuscript_tables(outcome),
+        **validation_tables(outcome),
         "sensitivity": sensitivity_table(outcome, store or Store(None)),
         "predictions": estimates.stacked(
             (each.table() for each in fits), ["analysis", *unit_columns, *PREDICTION_COLUMNS]
@@ -43,7 +45,7 @@ def assemble(outcome: Outcome, store: Store | None = None) -> Results:
     tables |= {name: table for name, table in where_they_apply.items() if len(table)}
     if outcome.study.methods:
         tables["comparison"] = per_unit.comparison_table(views, flags, unit_columns)
-    findings = [*checks.check_findings(outcome), *remarks(outcome, flags)]
+    findings = [*checks.check_findings(outcome), *remarks(outcome, flags), *validation_findings(outcome, tables)]
     drawn = drawn_units(views, flags)
     plot_tables = {
         "analyses": labels.analyses_table(views),

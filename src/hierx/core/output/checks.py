@@ -44,7 +44,7 @@ def pool_checks_table(outcome: Outcome) -> pd.DataFrame:
     tables = []
     for name, population in outcome.populations.items():
         fit, first, last = population.fit, population.fit.first_checks, population.fit.last_checks
-        action = np.select([fit.exact, fit.doublings > 0], ["exact", "more draws"], "none")
+        action = np.select([fit.route.exact, fit.route.doublings > 0], ["exact", "more draws"], "none")
         columns = first.effective, first.pareto_k, first.hidden_mass, action, last.draws, last.effective, last.pareto_k
         tables.append(
             unit_keys(population.analysis).assign(population=name, **dict(zip(CHECK_COLUMNS, columns, strict=True)))
@@ -99,8 +99,10 @@ def _route(population: FittedPopulation) -> str:
             return f'update = "{update}". {cost}'
         return f"used the stored draws as they were, about {repair.typical(fit.last_checks.effective):,.0f} of them effective for each unit. {cost}"
     actions = []
-    if more := np.count_nonzero(fit.doublings):
+    if more := int(np.count_nonzero(fit.route.doublings)):
         actions.append(f"{counted(more, 'unit')} got more draws")
-    if exact := np.count_nonzero(fit.exact):
-        actions.append(f"{'all units' if fit.exact.all() else counted(exact, 'unit')} moved by the exact likelihood")
+    if exact := int(fit.route.exact.sum()):
+        actions.append(
+            f"{'all units' if fit.route.exact.all() else counted(exact, 'unit')} moved by the exact likelihood"
+        )
     return f"{'; '.join(dict.fromkeys(fit.reasons))}, so {' and '.join(actions)}. {cost}"

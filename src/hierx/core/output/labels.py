@@ -17,7 +17,7 @@ def analyses_table(views: Sequence[View]) -> pd.DataFrame:
     for view in views:
         fit = view.population.fit if view.population else None
         role = "population" if fit else "optimiser" if view.is_point else "sampler"
-        repair = (np.count_nonzero(fit.doublings[~fit.exact]), fit.exact.sum(), fit.seconds) if fit else (0, 0, 0.0)
+        repair = (np.count_nonzero(fit.route.doublings), fit.route.exact.sum(), fit.seconds) if fit else (0, 0, 0.0)
         reused = bool(view.population and view.population.reused)
         rows.append((view.name, role, view.analysis.name, len(view.units), sum(map(len, view.units)), *repair, reused))
     columns = ["analysis", "role", "method", "units", "observations", "more_draws", "exact", "seconds", "reused"]

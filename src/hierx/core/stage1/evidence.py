@@ -18,6 +18,11 @@ def log_evidence(target: UnitTarget, z: FloatArray, rng: np.random.Generator) ->
         target.log_density(each) - mixture.log_density(each)
         for each in (held_out, mixture.sample(DRAWS, rng, stratified=True))
     )
+    return bridge(posterior, proposal)
+
+
+def bridge(posterior: FloatArray, proposal: FloatArray) -> float:
+    """The log ratio of two densities' integrals, from their log ratio at draws from the first and from the second."""
     estimate = float(np.median(posterior))
     for _ in range(30):
         above = log_sum_exp(proposal - np.logaddexp(proposal, estimate)) - np.log(proposal.size)

@@ -1,5 +1,8 @@
 """Eight chains in lock-step: one sweep of the whole population model."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+from copy import deepcopy
 from dataclasses import dataclass
 
 import numpy as np
@@ -115,14 +118,25 @@ class Chains:
             f"no starting values suit both the unit {self.cohort.units[stuck[0]].label!r} and the parameters that it shares."
         )
 
-    def mask(self, units: IntArray) -> None:
-        """Leave these units out from now on. They then hold draws from their predictive."""
-        self.state.role[units] = MASKED
+    @contextmanager
+    def without(self, units: IntArray) -> Iterator[None]:
+        """Leave these units out, so that they hold draws from their predictive. Afterwards the chains are as before."""
+        state, conditionals = self.state, list(self.conditionals)
+        changing = [state.units, state.role, state.inverse_sd, state.whitener, state.fit, self.counted]
+        changing += [array for hierarchy in self.hierarchies for array in hierarchy.changing()]
+        changing += [self.packed.rows[: len(self.cohort)]] if self.packed else []
+        saved = [array.copy() for array in changing]
+        self.conditionals = deepcopy(conditionals)
+        state.role[units] = MASKED
         for hierarchy in self.hierarchies:
-            hierarchy.release(self.state.role == MASKED)
+            hierarchy.release(state.role == MASKED)
         if self._shared:
-            self.counted[self._shared] = 1 / np.count_nonzero(self.state.role != MASKED)
-            self.state.fit[:] = self.evaluate(self.state.units[Z])
+            self.counted[self._shared] = 1 / np.count_nonzero(state.role != MASKED)
+            state.fit[:] = self.evaluate(state.units[Z])
+        yield
+        for array, values in zip(changing, saved, strict=True):
+            array[...] = values
+        self.conditionals = conditionals
 
     def warm_up(self) -> None:
         """Tune the steps, and learn the sites. Nothing adapts afterwards."""

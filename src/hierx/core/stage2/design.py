@@ -93,7 +93,11 @@ def build_design(
             )
     if not designs:
         raise InputError(f"populations.{name}: the model has only nuisance parameters. Name one under `parameters`.")
-    return Design(name, tuple(designs))
+    design = Design(name, tuple(designs))
+    with placed(f"populations.{name}"):
+        for structure, governed in design.by_structure():  # lets a structure refuse its parameters before any sampling
+            structure.draw(tuple(each.name for each in governed), 1, {}, np.random.default_rng(0))
+    return design
 
 
 def _varying(population: Population, model: Model) -> list[str]:

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from hierx.core import diagnostics
-from hierx.core.arrays import BoolArray, FloatArray, IntArray
+from hierx.core.arrays import FloatArray
 from hierx.core.lanes import WIDTH
 from hierx.core.randomness import generator
 from hierx.core.stage1.fit import Quantities
@@ -16,7 +16,7 @@ from hierx.core.stage2.cohort import Cohort
 from hierx.core.stage2.design import Design
 from hierx.core.stage2.pool_checks import PoolChecks, check_pools
 from hierx.core.stage2.precision import Precision, measure, measure_effects, within_chain_shortfall
-from hierx.core.stage2.shortcuts import NormalApproximation, point_estimates
+from hierx.core.stage2.shortcuts import simplified
 from hierx.core.stage2.trace import Draws, Trace
 from hierx.core.study import Update
 
@@ -42,8 +42,7 @@ class PopulationFit:
     z: FloatArray  # [unit, parameter, draw]: up to 1,000 joint draws of the units
     quantities: list[Quantities]  # for each unit
     effect_means: list[tuple[str, str, FloatArray]]  # a parameter, an SD's term, and the posterior means under it
-    exact: BoolArray
-    doublings: IntArray
+    route: Route
     first_checks: PoolChecks  # of the base pools
     last_checks: PoolChecks  # after any repair
     reasons: list[str]  # for each change of route
@@ -178,13 +177,7 @@ class _Search:
 def fit_population(cohort: Cohort, design: Design, settings: FitSettings) -> PopulationFit:
     """A pure function of its arguments. Raises FitError where the chains cannot start."""
     started = time.process_time()
-    if settings.update == "point_estimates":
-        cohort, design = (
-            point_estimates(cohort),
-            Design(design.name, tuple(each for each in design.parameters if not each.shared)),
-        )
-    elif settings.update == "normal_approximation":
-        cohort = NormalApproximation(cohort.stage1, cohort.units, cohort.fits, cohort.stored)
+    cohort, design = simplified(cohort, design, settings.update)
     search = _Search(cohort, design, settings)
     trace, draws, precision = search.run()
     route, model, checks = trace.chains.route, cohort.model, search.checks[-1]
@@ -212,8 +205,7 @@ def fit_population(cohort: Cohort, design: Design, settings: FitSettings) -> Pop
         z[:, :, (kept[:, None] * WIDTH + np.arange(WIDTH)).ravel()],
         [Quantities.of(model, unit, model.space.natural(own)) for unit, own in zip(cohort.units, z, strict=True)],
         [(*label, means) for label, means in trace.effect_means().items()],
-        route.exact,
-        route.doublings,
+        route,
         search.checks[0],
         checks,
         search.reasons,

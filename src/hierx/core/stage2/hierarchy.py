@@ -93,6 +93,11 @@ class Hierarchy:
             lanes.empty(n_params, WIDTH),
         )
 
+    def changing(self) -> list[FloatArray]:
+        """The arrays that sweeps and `release` write to."""
+        stand_ins = [self.held] if self.carried is None else [self.held, self.carried]
+        return [self.values, *(tree.nodes[EFFECT] for tree in self.trees), *stand_ins]
+
     def release(self, masked: BoolArray) -> None:
         """Let these units follow the population alone."""
         self.held[masked, VARIANCE], self.held[masked, ESTIMATE] = UNSEEN * self.spread**2, self.centre

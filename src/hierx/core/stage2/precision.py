@@ -63,7 +63,7 @@ def measure_effects(draws: Draws, pooled: bool) -> FloatArray:
     result = np.full((draws.selected.sum(), len(PRECISION)), np.nan)
     for row, values in zip(result, draws.values[draws.selected], strict=True):
         present = ~np.isnan(values)
-        if present.sum() > 1:
+        if present.sum() > 1 and np.ptp(values[present]) > 0:
             influence = np.nan_to_num(values - values[present].mean())[None] / present.mean()
             error = _error(influence, pooled)[0]
             row[:] = error, values[present].var() / error**2, diagnostics.split_r_hat(influence)[0]

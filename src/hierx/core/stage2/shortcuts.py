@@ -8,9 +8,22 @@ from hierx.core.arrays import FloatArray, IntArray
 from hierx.core.contracts.estimator import Block
 from hierx.core.stage1.pool import CHAINS, Pool
 from hierx.core.stage2.cohort import Cohort, LogFit
+from hierx.core.stage2.design import Design
+from hierx.core.study import Update
 
 
-def point_estimates(cohort: Cohort) -> Cohort:
+def simplified(cohort: Cohort, design: Design, update: Update) -> tuple[Cohort, Design]:
+    """What this update fits. Unless it is a shortcut, that is the cohort and design themselves."""
+    if update == "point_estimates":
+        return _point_estimates(cohort), replace(
+            design, parameters=tuple(each for each in design.parameters if not each.shared)
+        )
+    if update == "normal_approximation":
+        return NormalApproximation(cohort.stage1, cohort.units, cohort.fits, cohort.stored), design
+    return cohort, design
+
+
+def _point_estimates(cohort: Cohort) -> Cohort:
     """Each unit is known exactly, at its stage-1 medians."""
     pools = [Pool.of([Block(medians[:, None], np.zeros(1), 1.0)] * CHAINS) for medians in cohort.medians()]
     return replace(cohort, stored=lambda unit, doubling: pools[unit])

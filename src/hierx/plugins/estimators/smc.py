@@ -40,13 +40,15 @@ class SequentialMonteCarlo(Sampler):
         for attempt in range(MAX_REFINEMENTS):
             mixture, particles = improve(landscape, mixture, trial, log_weight, rng, earlier)
             proposal = _defended(mixture, guard, particles[:LOG_PRIOR])
-            trial, log_weight = landscape.importance_sample(proposal, TRIAL_DRAWS, rng)
+            straight = landscape.straight_guard(particles[:LOG_PRIOR])
+            trial, log_weight = landscape.importance_sample(proposal, TRIAL_DRAWS, rng, straight)
             efficiency = weights_ess(log_weight) / log_weight.size
             # A middling first trial is often luck: the large weights have not turned up yet.
             if efficiency > (GOOD_EFFICIENCY * 0.7 ** (attempt - 1) if attempt else 0.65):
                 break
             earlier = particles[:, -TRIAL_DRAWS // 3 :] if attempt else None
-        return {**proposal._asdict(), "efficiency": np.array(efficiency), "setbacks": np.array(0)}
+        guarded = {f"straight_{name}": part for name, part in straight._asdict().items()} if straight else {}
+        return {**proposal._asdict(), **guarded, "efficiency": np.array(efficiency), "setbacks": np.array(0)}
 
     def retune(
         self, target: UnitTarget, tuning: Tuning, blocks: Sequence[Block], rng: np.random.Generator
@@ -66,13 +68,21 @@ class SequentialMonteCarlo(Sampler):
         for cloud in np.split(particles[:LOG_PRIOR], heaviest.size, axis=1):
             missed = Mixture.around(cloud, np.full(size, 1 / size))
             proposal = proposal.joined(missed._replace(factors=1.5 * missed.factors), share)
-        return {**proposal._asdict(), "efficiency": 0.8 * tuning["efficiency"], "setbacks": tuning["setbacks"] + 1}
+        return {
+            **tuning,
+            **proposal._asdict(),
+            "efficiency": 0.8 * tuning["efficiency"],
+            "setbacks": tuning["setbacks"] + 1,
+        }
 
     def draw(self, target: UnitTarget, tuning: Tuning, effective: int, rng: np.random.Generator) -> Block:
         landscape, mixture = Landscape(target), _proposal(tuning)
         if _needs_chains(tuning):
             return _run_chains(landscape, mixture, effective, rng)
-        particles, log_weight = landscape.importance_sample(mixture, int(1.4 * effective / tuning["efficiency"]), rng)
+        straight = _proposal(tuning, "straight_") if "straight_means" in tuning else None
+        particles, log_weight = landscape.importance_sample(
+            mixture, int(1.4 * effective / tuning["efficiency"]), rng, straight
+        )
         # Rejection control: a light draw survives in proportion to its weight, which keeps the pool small and unbiased.
         floor = log_sum_exp(log_weight) - np.log(3 * effective)
         kept = np.flatnonzero(log_weight > floor - rng.standard_exponential(log_weight.size))
@@ -87,8 +97,8 @@ def _needs_chains(tuning: Tuning) -> bool:
     return bool(tuning["efficiency"] < POOR_EFFICIENCY or tuning["setbacks"] >= MAX_SETBACKS)
 
 
-def _proposal(tuning: Tuning) -> Mixture:
-    return Mixture(*(tuning[name] for name in Mixture._fields))
+def _proposal(tuning: Tuning, prefix: str = "") -> Mixture:
+    return Mixture(*(tuning[prefix + name] for name in Mixture._fields))
 
 
 def _defended(mixture: Mixture, guard: Mixture, x: FloatArray) -> Mixture:

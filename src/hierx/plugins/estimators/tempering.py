@@ -65,7 +65,7 @@ def improve(
 
     New components start at the largest weights, and moves spread the particles over what the trial missed.
     """
-    weight = normalised(log_weight - (1 - FLATTENING) * np.maximum(trial[LOG_PRIOR] + trial[LOG_LIKELIHOOD], -1e300))
+    weight = normalised(log_weight - (1 - FLATTENING) * np.fmax(trial[LOG_PRIOR] + trial[LOG_LIKELIHOOD], -1e300))
     room = max(0, min(max(2, mixture.weights.size // 3), MAX_COMPONENTS - mixture.weights.size))
     mixture = mixture.grown(trial[:LOG_PRIOR, np.argsort(weight)[weight.size - room :]], 0.2)
     size = weight.size // (2 * WIDTH) * WIDTH

@@ -1,0 +1,162 @@
+"""What the other units predict for a unit, in each of many states of the chains."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from hierx.core.arrays import FloatArray
+from hierx.core.lanes import WIDTH
+from hierx.core.stage2 import tree as moves
+from hierx.core.stage2.chains import Chains
+from hierx.core.stage2.state import MEAN, OFFSET, ROOT_PRECISION
+from hierx.core.stage2.tree import GIBBS, PARENT, PRECISION, PRIOR_PRECISION, Tree
+
+THINNING = 2
+
+
+@dataclass(frozen=True, eq=False)
+class Messages:
+    """One parameter's tree after its upward pass, in each state: [node, state]."""
+
+    tree: Tree
+    precision: FloatArray
+    information: FloatArray
+    gain: FloatArray
+    base: FloatArray
+    target: FloatArray
+    variances: FloatArray  # [layer, state]
+
+
+@dataclass(frozen=True, eq=False)
+class States:
+    """The last axis is the state; every eighth one is from the same chain."""
+
+    units: FloatArray  # [plane, unit, parameter, state]
+    inverse_sd: FloatArray
+    whitener: FloatArray
+    messages: list[Messages]
+
+
+def record(chains: Chains, count: int) -> States:
+    """Advance the chains, and keep `count` states of each."""
+    # Correlated residuals tie the parameters' trees together, so there the group effects stay as they were drawn.
+    collapsed = [each for each in chains.hierarchies if each.design.residual and not chains.state.whitener.size]
+    kept: list[list[FloatArray]] = []
+    for _ in range(count):
+        for _ in range(THINNING):
+            chains.sweep()
+        state = chains.state
+        parts = [state.units.copy(), state.inverse_sd.copy(), state.whitener.copy()]
+        for hierarchy in collapsed:
+            tree = hierarchy.trees[0]
+            moves.begin(tree, state, hierarchy.held, GIBBS)
+            parts += [tree.nodes[PRECISION : moves.TARGET + 1].copy(), hierarchy.values[tree.sd_rows] ** 2]
+        kept.append(parts)
+    units, inverse_sd, whitener, *trees = (np.concatenate(part, axis=-1) for part in zip(*kept, strict=True))
+    messages = [
+        Messages(each.trees[0], *nodes, variances)
+        for each, nodes, variances in zip(collapsed, trees[::2], trees[1::2], strict=True)
+    ]
+    return States(units, inverse_sd, whitener, messages)
+
+
+class Belief:
+    """One tree's messages, along the paths of one fold's units, as those units are taken out and put back."""
+
+    def __init__(self, messages: Messages) -> None:
+        self.messages = messages
+        self._changed: dict[int, tuple[FloatArray, FloatArray]] = {}
+
+    def _path(self, unit: int) -> list[int]:
+        """The unit's groups from the innermost out, then the root."""
+        tree, path = self.messages.tree, [unit]
+        while path[-1] != tree.starts[-1]:
+            path.append(int(tree.links[path[-1], PARENT]))
+        return path[1:]
+
+    def _below(self, node: int) -> tuple[FloatArray, FloatArray]:
+        return self._changed.get(node) or (self.messages.precision[node], self.messages.information[node])
+
+    def _send(self, unit: int, precision: FloatArray, information: FloatArray) -> None:
+        """Add this to the unit's message, and pass the change up."""
+        for layer, node in enumerate(self._path(unit), start=1):
+            before = self._below(node)
+            after = self._changed[node] = np.maximum(before[0] + precision, 0), before[1] + information
+            if layer < len(self.messages.variances):
+                old, new = (1 / (1 + each[0] * self.messages.variances[layer]) for each in (before, after))
+                precision, information = after[0] * new - before[0] * old, after[1] * new - before[1] * old
+
+    def remove(self, unit: int) -> None:
+        gain = self.messages.gain[unit]
+        self._send(unit, -gain, -gain * self.messages.target[unit])
+
+    def add(self, unit: int, z: FloatArray, precision: FloatArray) -> None:
+        self._send(unit, precision, precision * (z - self.messages.base[unit]))
+
+    def predict(self, unit: int) -> tuple[FloatArray, FloatArray]:
+        """The mean and variance of the unit's own mean."""
+        *groups, root = self._path(unit)
+        precision, information = self._below(root)
+        variance = 1 / (precision + self.messages.tree.constants[PRIOR_PRECISION])
+        mean = variance * information
+        for layer, node in reversed(list(enumerate(groups, start=1))):
+            precision, information = self._below(node)
+            shrink = 1 / (1 + precision * self.messages.variances[layer])
+            gain = self.messages.variances[layer] * shrink
+            mean, variance = shrink * mean + gain * information, gain + shrink**2 * variance
+        return mean + self.messages.base[unit], variance
+
+
+class Predictive:
+    """The normal predictive of one fold's units in turn, with their group effects and the intercept integrated out.
+
+    Arrays are [parameter, path, state]. A path is one way of filling in the fold's earlier units.
+    """
+
+    def __init__(self, states: States, fold: list[int]) -> None:
+        self.states = states
+        self._beliefs = {messages.tree.parameter: Belief(messages) for messages in states.messages}
+        for belief in self._beliefs.values():
+            for unit in fold:
+                belief.remove(unit)
+
+    def moments(self, unit: int, n_paths: int) -> tuple[FloatArray, FloatArray]:
+        """The mean and inverse SD. The latter is 0 for a parameter with no residual."""
+        units = self.states.units[:, unit]
+        planes = units[MEAN] + units[OFFSET], units[ROOT_PRECISION] * self.states.inverse_sd
+        mean, inverse_sd = (np.repeat(plane[:, None], n_paths, axis=1) for plane in planes)
+        for parameter, belief in self._beliefs.items():
+            mean[parameter], variance = belief.predict(unit)
+            inverse_sd[parameter] = 1 / np.sqrt(variance + inverse_sd[parameter] ** -2)
+        return mean, inverse_sd
+
+    def add(self, unit: int, z: FloatArray) -> None:
+        precision = (self.states.units[ROOT_PRECISION, unit] * self.states.inverse_sd) ** 2
+        for parameter, belief in self._beliefs.items():
+            belief.add(unit, z[parameter], precision[parameter])
+
+    def log_density(self, mean: FloatArray, inverse_sd: FloatArray, z: FloatArray, varying: list[int]) -> FloatArray:
+        """For z[parameter, candidate, path, state], over the parameters that have a residual."""
+        whitener = self.states.whitener
+        residuals = [(z[index] - mean[index]) * inverse_sd[index] for index in varying]
+        constant = np.log(inverse_sd[varying]).sum(axis=0) - len(varying) / 2 * np.log(2 * np.pi)
+        if whitener.size:
+            constant += np.log(whitener[varying, varying]).sum(axis=0)
+            residuals = [
+                sum(whitener[i, j] * each for j, each in zip(varying, residuals, strict=True) if j <= i)
+                for i in varying
+            ]
+        return constant - 0.5 * sum((np.square(each) for each in residuals), np.zeros(z.shape[1:]))
+
+    def draw(self, unit: int, rng: np.random.Generator) -> FloatArray:
+        """One draw for each state, [parameter, state], before any unit of the fold is put back."""
+        mean, inverse_sd = (each[:, 0] for each in self.moments(unit, 1))
+        noise = rng.standard_normal(mean.shape)
+        if self.states.whitener.size:
+            noise = np.linalg.solve(self.states.whitener.transpose(2, 0, 1), noise.T[..., None])[..., 0].T
+        return mean + np.divide(noise, inverse_sd, out=np.zeros_like(noise), where=inverse_sd > 0)
+
+
+def by_chain(values: FloatArray) -> FloatArray:
+    """[state] → [chain, draw]."""
+    return values.reshape(-1, WIDTH).T
