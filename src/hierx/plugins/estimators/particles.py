@@ -4,14 +4,12 @@ import numpy as np
 
 from hierx.core.arrays import BoolArray, FloatArray
 from hierx.core.exceptions import FitError
-from hierx.core.lanes import WIDTH
 from hierx.core.space import CELLS_PER_UNIT, LOW, PriorTable
 from hierx.core.stage1.mixture import Mixture
 from hierx.core.stage1.target import UnitTarget
 
 LOG_PRIOR, LOG_LIKELIHOOD = -2, -1  # a particle is a column: its coordinates, then these two
 POWER = 0.4
-STRAIGHT_SHARE = 0.1
 
 
 class Landscape:
@@ -22,11 +20,8 @@ class Landscape:
 
     def __init__(self, target: UnitTarget) -> None:
         self.target, self.parameters = target, target.parameters
-        logarithms = [index for index, each in enumerate(self.parameters) if each.scale == "log"]
-        flat = [index for index in logarithms if _flat_at_zero(target.space.table, index)]
-        self._warped = [index for index in flat if self.parameters[index].nuisance]
-        self._logarithms = [index for index in logarithms if index not in self._warped]
-        self._has_tails = flat != self._warped
+        errors = [index for index, each in enumerate(self.parameters) if each.nuisance and each.scale == "log"]
+        self._warped = [index for index in errors if _flat_at_zero(target.space.table, index)]
         self.low, self.high = self.from_z(np.column_stack([target.space.low, target.space.high])).T
 
     def from_z(self, z: FloatArray) -> FloatArray:
@@ -61,45 +56,16 @@ class Landscape:
         particles[LOG_PRIOR], particles[LOG_LIKELIHOOD] = self.evaluate(x)
         return particles
 
-    def straight_guard(self, x: FloatArray) -> Mixture | None:
-        """One component over x[parameter, draw] on the natural scale, if any parameter's prior is flat down to zero.
-
-        A ridge that runs straight to zero there bends into a long, thin tail in x, which fitted components miss.
-        """
-        if not self._has_tails:
-            return None
-        guard = Mixture.around(self._straightened(x), np.full(x.shape[1], 1 / x.shape[1]))
-        return guard._replace(factors=1.2 * guard.factors)
-
-    def _straightened(self, x: FloatArray) -> FloatArray:
-        y = x.copy()
-        y[self._logarithms] = np.exp(np.minimum(x[self._logarithms], 100))
-        return y
-
-    def importance_sample(
-        self, mixture: Mixture, size: int, rng: np.random.Generator, straight: Mixture | None = None
-    ) -> tuple[FloatArray, FloatArray]:
-        """Particles drawn from the mixture, some of them from its `straight_guard`, and their log weights."""
-        guarded = -(-int(size * STRAIGHT_SHARE) // WIDTH) * WIDTH if straight else 0
-        x = mixture.sample(size - guarded, rng, stratified=True)
-        if straight:
-            y = straight.sample(guarded, rng)
-            with np.errstate(invalid="ignore"):
-                y[self._logarithms] = np.log(y[self._logarithms])
-            x = np.concatenate([x, y], axis=1)
+    def importance_sample(self, mixture: Mixture, size: int, rng: np.random.Generator) -> tuple[FloatArray, FloatArray]:
+        """Particles drawn from the mixture, and their log weights."""
+        x = mixture.sample(size, rng, stratified=True)
         particles, log_weight = np.empty((len(x) + 2, x.shape[1])), np.empty(x.shape[1])
         particles[:LOG_PRIOR] = x
         for start in range(0, x.shape[1], 4096):  # each piece stays in the processor's cache
             piece = slice(start, start + 4096)
-            own = np.ascontiguousarray(x[:, piece])
-            log_proposal = mixture.log_density(own)
-            if straight:
-                share = guarded / x.shape[1]
-                other = straight.log_density(self._straightened(own)) + own[self._logarithms].sum(axis=0)
-                log_proposal += np.log(1 - share + share * np.exp(np.minimum(other - log_proposal, 700)))
-            particles[LOG_PRIOR, piece], particles[LOG_LIKELIHOOD, piece] = self.evaluate(own)
-            log_weight[piece] = np.fmax(
-                particles[LOG_PRIOR, piece] + particles[LOG_LIKELIHOOD, piece] - log_proposal, -np.inf
+            particles[LOG_PRIOR, piece], particles[LOG_LIKELIHOOD, piece] = self.evaluate(x[:, piece])
+            log_weight[piece] = (
+                particles[LOG_PRIOR, piece] + particles[LOG_LIKELIHOOD, piece] - mixture.log_density(x[:, piece])
             )
         if not log_weight.max() > -np.inf:
             raise FitError("its posterior is too narrow to draw from. Check whether its data determine the error.")

@@ -1,4 +1,4 @@
-"""Find a posterior's peaks by Newton's method, from many starts at once."""
+"""Find a posterior's peaks and ridges by Newton's method, from many starts at once."""
 
 import numpy as np
 
@@ -10,6 +10,7 @@ from hierx.plugins.estimators.particles import Landscape
 STEP = 0.02  # for finite differences, in conditional SDs
 MAX_ITERATIONS = 20
 OVER_TRUST = 8.0
+REACHES = (1.3, 1.9, 3.0)  # from the median, in distances to the draws' extreme
 DAMPINGS = np.array([1e-6, 1e-6, 1e-6, 1e-3, 1e-2, 0.1, 1.0, 1.0])[:, None]  # each iteration tries all of these
 LENGTHS = np.array([2.0, 1.0, 0.4, 1.0, 1.0, 1.0, 0.7, 0.1])[:, None]
 
@@ -19,16 +20,64 @@ def find_peaks(landscape: Landscape, starts: FloatArray, spread: FloatArray) -> 
 
     `spread` is each parameter's rough SD. No component is much wider than that.
     """
+    # While the error is large, the prior can steer a start away from the best fit. So half first trust the data more.
+    power = np.where(np.arange(starts.shape[1]) % 2, OVER_TRUST, 1.0)
+    summits, precision, _, log_mass = _climb(landscape, starts, spread, power, starts, np.zeros_like(starts))
+    gaps = summits.means[None] - summits.means[:, None]
+    near = ((gaps @ precision) * gaps).sum(axis=2) < 2 * len(starts)
+    kept: list[int] = []
+    for peak in np.argsort(-log_mass):
+        if log_mass[peak] > log_mass.max() - 10 and not near[kept, peak].any():
+            kept.append(int(peak))
+    return Mixture(*(part[kept] for part in summits)), log_mass[kept]
+
+
+def follow_ridges(landscape: Landscape, x: FloatArray) -> tuple[Mixture, FloatArray, FloatArray]:
+    """Components on the crest beyond the draws x[parameter, draw], with their log heights and log masses.
+
+    Each start is tethered in one parameter, some way past the draws' extreme, and climbs in the others.
+    """
+    starts, anchors, tethers = [], [], []
+    order, cut = np.argsort(x, axis=1), x.shape[1] // 100
+    for index in [index for index, each in enumerate(landscape.parameters) if not each.nuisance] or range(len(x)):
+        middle = x[index, order[index, x.shape[1] // 2]]
+        for extreme in x[:, order[index, [cut, -1 - cut]]].T:
+            span = (extreme[index] - middle) or 1e-50
+            for reach in REACHES:
+                starts.append(extreme)
+                anchors.append(np.full(len(x), middle + reach * span))
+                tethers.append((np.arange(len(x)) == index) / (0.15 * reach * span) ** 2)
+    spread = x.std(axis=1) + 1e-50
+    summits, _, height, log_mass = _climb(
+        landscape, np.array(starts).T, spread, np.ones(len(starts)), np.array(anchors).T, np.array(tethers).T
+    )
+    return summits, height, log_mass
+
+
+def _climb(
+    landscape: Landscape,
+    starts: FloatArray,
+    spread: FloatArray,
+    power: FloatArray,
+    anchors: FloatArray,
+    tethers: FloatArray,
+) -> tuple[Mixture, FloatArray, FloatArray, FloatArray]:
+    """Maximise log density − ½ Σ tether · (x − anchor)² from each start, with the likelihood first raised to `power`.
+
+    Returns a component on each summit, and its precision, log height and log mass.
+    """
     size = len(starts)
     z, scale = starts.T.copy(), np.tile(spread / 2, (starts.shape[1], 1))
     height, precision = np.full(len(z), -np.inf), np.tile(np.diag(spread**-2), (len(z), 1, 1))
-    climbing = np.arange(len(z))
-    # While the error is large, the prior can steer a start away from the best fit. So half begin by trusting the data more.
-    power = np.where(climbing % 2, OVER_TRUST, 1.0)
+    climbing, tethered = np.arange(len(z)), tethers.any()
 
     def log_density(rows: FloatArray) -> FloatArray:
-        log_prior, log_likelihood = landscape.evaluate(rows)
-        return log_prior + log_likelihood * np.repeat(power[climbing], rows.shape[1] // climbing.size)
+        log_prior, log_likelihood = (each.reshape(climbing.size, -1) for each in landscape.evaluate(rows))
+        result = log_prior + log_likelihood * power[climbing, None]
+        if tethered:
+            gaps = rows.reshape(size, climbing.size, -1) - anchors[:, climbing, None]
+            result -= 0.5 * (tethers[:, climbing, None] * gaps**2).sum(axis=0)
+        return result.ravel()
 
     for iteration in range(MAX_ITERATIONS):
         own = scale[climbing]
@@ -55,20 +104,8 @@ def find_peaks(landscape: Landscape, starts: FloatArray, spread: FloatArray) -> 
         climbing = climbing[usable & (rising | trusting)]
         if not climbing.size:
             break
-    return _distinct(z, height, precision, scale)
-
-
-def _distinct(
-    z: FloatArray, height: FloatArray, precision: FloatArray, scale: FloatArray
-) -> tuple[Mixture, FloatArray]:
-    size = z.shape[1]
     standard = precision * scale[:, :, None] * scale[:, None] + 1e-9 * np.eye(size)
     factors = np.linalg.cholesky(np.linalg.inv(standard)) * scale[:, :, None]
+    height += 0.5 * (tethers.T * (z - anchors.T) ** 2).sum(axis=1)
     log_mass = height + np.log(factors.diagonal(axis1=1, axis2=2)).sum(axis=1) + size / 2 * np.log(2 * np.pi)
-    gaps = z[None] - z[:, None]
-    near = ((gaps @ precision) * gaps).sum(axis=2) < 2 * size
-    kept: list[int] = []
-    for peak in np.argsort(-log_mass):
-        if log_mass[peak] > log_mass.max() - 10 and not near[kept, peak].any():
-            kept.append(int(peak))
-    return Mixture(np.full(len(kept), 1 / max(len(kept), 1)), z[kept], factors[kept]), log_mass[kept]
+    return Mixture(np.ones(len(z)), z, factors), precision, height, log_mass

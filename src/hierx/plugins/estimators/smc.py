@@ -15,6 +15,7 @@ from hierx.core.stage1.evidence import log_evidence
 from hierx.core.stage1.mixture import Mixture
 from hierx.core.stage1.target import UnitTarget
 from hierx.plugins.estimators.particles import LOG_PRIOR, Landscape
+from hierx.plugins.estimators.peaks import follow_ridges
 from hierx.plugins.estimators.tempering import explore, improve
 
 TRIAL_DRAWS = 3072  # for each round of refining the mixture
@@ -39,16 +40,18 @@ class SequentialMonteCarlo(Sampler):
         earlier = None
         for attempt in range(MAX_REFINEMENTS):
             mixture, particles = improve(landscape, mixture, trial, log_weight, rng, earlier)
+            if attempt % 3 == 1:
+                guard = _along_ridges(
+                    landscape, mixture, guard, particles, log_sum_exp(log_weight) - np.log(log_weight.size)
+                )
             proposal = _defended(mixture, guard, particles[:LOG_PRIOR])
-            straight = landscape.straight_guard(particles[:LOG_PRIOR])
-            trial, log_weight = landscape.importance_sample(proposal, TRIAL_DRAWS, rng, straight)
+            trial, log_weight = landscape.importance_sample(proposal, TRIAL_DRAWS, rng)
             efficiency = weights_ess(log_weight) / log_weight.size
             # A middling first trial is often luck: the large weights have not turned up yet.
-            if efficiency > (GOOD_EFFICIENCY * 0.7 ** (attempt - 1) if attempt else 0.65):
+            if efficiency > (GOOD_EFFICIENCY * 0.7 ** (attempt - 1) if attempt else 0.7):
                 break
             earlier = particles[:, -TRIAL_DRAWS // 3 :] if attempt else None
-        guarded = {f"straight_{name}": part for name, part in straight._asdict().items()} if straight else {}
-        return {**proposal._asdict(), **guarded, "efficiency": np.array(efficiency), "setbacks": np.array(0)}
+        return {**proposal._asdict(), "efficiency": np.array(efficiency), "setbacks": np.array(0)}
 
     def retune(
         self, target: UnitTarget, tuning: Tuning, blocks: Sequence[Block], rng: np.random.Generator
@@ -68,21 +71,13 @@ class SequentialMonteCarlo(Sampler):
         for cloud in np.split(particles[:LOG_PRIOR], heaviest.size, axis=1):
             missed = Mixture.around(cloud, np.full(size, 1 / size))
             proposal = proposal.joined(missed._replace(factors=1.5 * missed.factors), share)
-        return {
-            **tuning,
-            **proposal._asdict(),
-            "efficiency": 0.8 * tuning["efficiency"],
-            "setbacks": tuning["setbacks"] + 1,
-        }
+        return {**proposal._asdict(), "efficiency": 0.8 * tuning["efficiency"], "setbacks": tuning["setbacks"] + 1}
 
     def draw(self, target: UnitTarget, tuning: Tuning, effective: int, rng: np.random.Generator) -> Block:
         landscape, mixture = Landscape(target), _proposal(tuning)
         if _needs_chains(tuning):
             return _run_chains(landscape, mixture, effective, rng)
-        straight = _proposal(tuning, "straight_") if "straight_means" in tuning else None
-        particles, log_weight = landscape.importance_sample(
-            mixture, int(1.4 * effective / tuning["efficiency"]), rng, straight
-        )
+        particles, log_weight = landscape.importance_sample(mixture, int(1.4 * effective / tuning["efficiency"]), rng)
         # Rejection control: a light draw survives in proportion to its weight, which keeps the pool small and unbiased.
         floor = log_sum_exp(log_weight) - np.log(3 * effective)
         kept = np.flatnonzero(log_weight > floor - rng.standard_exponential(log_weight.size))
@@ -97,15 +92,30 @@ def _needs_chains(tuning: Tuning) -> bool:
     return bool(tuning["efficiency"] < POOR_EFFICIENCY or tuning["setbacks"] >= MAX_SETBACKS)
 
 
-def _proposal(tuning: Tuning, prefix: str = "") -> Mixture:
-    return Mixture(*(tuning[prefix + name] for name in Mixture._fields))
+def _proposal(tuning: Tuning) -> Mixture:
+    return Mixture(*(tuning[name] for name in Mixture._fields))
+
+
+def _along_ridges(
+    landscape: Landscape, mixture: Mixture, guard: Mixture, particles: FloatArray, log_evidence: float
+) -> Mixture:
+    """The guard, with components on any ridge that runs on past the particles and that the mixture misses.
+
+    Draws from the mixture cannot show this: where a thin ridge bends away, they miss it and no weight is large.
+    """
+    ridges, height, log_mass = follow_ridges(landscape, particles[:LOG_PRIOR])
+    missed = (log_mass > log_evidence - 10) & (height - mixture.log_density(ridges.means.T) > log_evidence + 1)
+    if not missed.any():
+        return guard
+    found = Mixture(normalised(log_mass[missed] / 3), ridges.means[missed], 1.2 * ridges.factors[missed])
+    return guard.joined(found, 0.6)
 
 
 def _defended(mixture: Mixture, guard: Mixture, x: FloatArray) -> Mixture:
     """With more weight on small components, and broad ones over all: a missed tail costs more than waste does."""
     flattened, broad = mixture.weights**0.75, Mixture.around(x, np.full(x.shape[1], 1 / x.shape[1]))
-    outer = guard.joined(broad._replace(factors=1.5 * broad.factors), 0.5)
-    return mixture._replace(weights=flattened / flattened.sum()).joined(outer, 0.12)
+    outer = guard.joined(broad._replace(factors=1.5 * broad.factors), 0.35)
+    return mixture._replace(weights=flattened / flattened.sum()).joined(outer, 0.15)
 
 
 def _run_chains(landscape: Landscape, mixture: Mixture, effective: int, rng: np.random.Generator) -> Block:
