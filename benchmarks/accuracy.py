@@ -4,14 +4,16 @@ import numpy as np
 import pandas as pd
 from scipy import stats
 
+from benchmarks.aspart import PLAIN
 from benchmarks.harness import EXAMPLES, TERM, case, only, read_study, simulator
 
+ASPART = EXAMPLES / "aspart" / "study.toml"
 ZERO_SI = 1e-6  # a hundredth of the unit in which si is quoted
 
 
 def simulated_aspart(bench, changes, **design):
     """The aspart example's study on newly simulated data."""
-    settings = read_study(EXAMPLES / "aspart" / "study.toml")
+    settings = read_study(ASPART)
     del settings["data"]["exclude"], settings["cross_validation"]
     return bench.settle(settings | changes, **simulator("aspart")(**design))
 
@@ -39,7 +41,9 @@ def folds(bench):
     settings = simulated_aspart(bench, {}, n_subjects=3) if bench.options.quick else bench.study("aspart")
     out, keys, scores, p_values = bench.folder(), settings["data"]["unit"], [], []
     for refit in (False, True):
-        bench.command(only(settings, "visit") | {"cross_validation": {"refit": refit}}, out)
+        bench.command(
+            only(settings, "visit") | {"cross_validation": {"refit": refit} | bench.size({}, {"score_error": 10})}, out
+        )
         scores.append(pd.read_csv(out / "scores.csv").set_index(keys))
         p_values.append(pd.read_csv(out / "cv.csv").set_index([*keys, "parameter"]).p_value)
     reweighted, refitted = scores
@@ -51,8 +55,8 @@ def folds(bench):
 def ranking(bench):
     """Which of the four structures cross-validation picks, over 20 simulated studies of the visit structure."""
     count, design = bench.size(20, 2), {"n_subjects": bench.size(22, 3), "effects": 0}
-    studies = [simulated_aspart(bench, {"cross_validation": {}}, seed=100 + seed, **design) for seed in range(count)]
-    runs = bench.replicates([only(study, "one", "two", "visit", "meal") for study in studies])
+    changes = {"cross_validation": {}, "populations": only(read_study(ASPART), *PLAIN)["populations"]}
+    runs = bench.replicates([simulated_aspart(bench, changes, seed=100 + seed, **design) for seed in range(count)])
     true, cv = (pd.concat([run[name] for run in runs]).query("population == 'visit'") for name in ("ranking", "cv"))
     first = f"first in {(true.difference == 0).sum()}"
     near = ((true.difference == 0) | (-true.difference <= true.se_difference)).sum()

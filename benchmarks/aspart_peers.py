@@ -114,4 +114,4 @@ def selection_jags(bench, settings):
         for row, covariate in enumerate(x, 1)
         for column, parameter in enumerate(PARAMETERS, 1)
     }
-    return jags(bench, "aspart_selection", data, inits, ["intercept", "sigma", "on"], 500, 2500), indicators
+    return jags(bench, "aspart_selection", data, inits, ["intercept", "sigma", "on"], 500, 6000), indicators

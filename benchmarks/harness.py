@@ -133,6 +133,8 @@ class Bench:
         paths = {name: str(folder / f"{name}.csv") for name in TABLES & tables.keys()}
         for name, path in paths.items():
             tables[name].to_csv(path, index=False)
+        if self.options.quick and "cross_validation" in settings:
+            settings = only(settings, "visit", "two") | {"cross_validation": {"score_error": 10}}
         short = self.size({}, {"target_ess": 50, "pool_ess": 200, "max_sweeps": 200})
         sampling = {"workers": 1} | settings.get("sampling", {}) | short
         return {"report": False} | settings | {"data": settings["data"] | paths, "sampling": sampling}
@@ -167,7 +169,8 @@ class Bench:
     def agree(self, label, difference, error, detail=""):
         """Both are Series. A term that only one side has gives NaN, and so fails."""
         gaps = (difference / error).abs().fillna(np.inf)
-        self.record(f"{label}: largest gap in MC errors", gaps.max(), most=4, detail=f"at {gaps.idxmax()} {detail}")
+        place = ", ".join(map(str, gaps.idxmax()))
+        self.record(f"{label}: largest gap in MC errors", gaps.max(), most=4, detail=f"at {place} {detail}")
 
     def agree_on_means(self, label, ours, theirs, detail=""):
         ours = ours.reindex(theirs.index)

@@ -53,7 +53,7 @@ def mavoglurant(bench):
         "lowest": 0,
         "highest": np.log(2000),
     }
-    peer = stan(bench, "infusions", data, 300, 500).named(population_terms(["cl", "v", "q", "v2"], ["ID"]))
+    peer = stan(bench, "infusions", data, 300, 1000).named(population_terms(["cl", "v", "q", "v2"], ["ID"]))
     beside_stan(bench, settings, peer, least=10)
 
 

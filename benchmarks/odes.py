@@ -19,7 +19,7 @@ HYPERPRIORS = {
         "coefficient": {"kind": "normal", "sd": 10},
     }
 }
-SATURABLE = {"vmax": 20.0, "km": 3.0, "v": 20.0, "ka": 1.2}
+SATURABLE = {"vmax": 10.0, "km": 5.0, "v": 20.0, "ka": 1.2}
 TYPICAL = np.log(list(SATURABLE.values()))
 TIMES = np.array([0.25, 0.5, 1, 2, 3, 4, 6, 8, 12, 16, 20, 24])
 
@@ -162,7 +162,7 @@ def warfarin(bench):
         "kappa_response": ("kappa_response", 50),
     }
     names = population_terms(typical) | {(ours, "shared"): theirs for ours, (theirs, _) in errors.items()}
-    peer = stan(bench, "warfarin", data, 400, 600, inits=0.1).named(names)
+    peer = stan(bench, "warfarin", data, 300, 400, inits=0.1).named(names)
     settings = {
         "data": {"unit": ["id"], "events": str(path), "endpoints": {"concentration": 1, "response": 2}},
         "model": {
@@ -173,9 +173,13 @@ def warfarin(bench):
                 "concentration": {"kind": "combined", "shared": True},
                 "response": {"kind": "additive", "shared": True},
             },
-            "priors": {name: uniform(high) for name, (_, high) in errors.items()},
+            # Unbounded, so the joint posterior does not depend on them.
+            "priors": {name: {"kind": "log_normal", "median": value, "sd": 1} for name, value in typical.items()}
+            | {name: uniform(high) for name, (_, high) in errors.items()},
         },
         "hyperpriors": HYPERPRIORS,
         "populations": {"one": {}},
+        # Shared errors call for the exact sampler, which the pools only start.
+        "sampling": {"pool_ess": 500, "target_ess": 400},
     }
-    beside_stan(bench, bench.settle(settings), peer, least=None)
+    beside_stan(bench, bench.settle(settings), peer, least=None, ess=400)

@@ -23,7 +23,7 @@ def copy_example(name: str, folder: str | Path) -> Path:
         raise InputError(f"no example is named {name!r}. {choices(name, examples)}")
     source = examples[name]
     files = [path.relative_to(source) for path in sorted(source.rglob("*")) if path.is_file()]
-    files = [file for file in files if not _NOT_SHIPPED(source, file.parts)]
+    files = [file for file in files if not _NOT_SHIPPED(source, list(file.parts))]
     for file in files:
         if (folder / file).exists() or (folder / file).is_symlink():
             raise InputError(f"{folder / file} already exists, so nothing was copied. Name a new folder.")
