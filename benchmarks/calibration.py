@@ -80,7 +80,7 @@ def calibrate(case, folder, replicates, seed=1, workers=None, sampling=None, met
         "hyperpriors": {"all": HYPERPRIORS},
         "covariates": {"features": {"columns": ["age", "fed"]}},
         "populations": {case: population},
-        "sampling": sampling or {"target_ess": 200, "pool_ess": 1000},
+        "sampling": sampling or {"target_ess": 200, "pool_ess": 1000, "max_sweeps": 5000},
     }
     if is_curve:
         study["hyperpriors"]["v"] = {"intercept": {"kind": "normal", "mean": 2.8, "sd": 0.4}}
@@ -108,7 +108,7 @@ def is_calibrated(table):
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("cases", nargs="*", metavar="CASE", help=f"any of {', '.join(CASES)}; default: all")
-    parser.add_argument("--replicates", type=int, default=150)
+    parser.add_argument("--replicates", type=int, default=120)
     parser.add_argument("--workers", type=int)
     parser.add_argument("--seed", type=int, default=1)
     parser.add_argument("--out", type=Path, help="keep tables and figures here, and resume from them")

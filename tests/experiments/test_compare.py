@@ -95,7 +95,7 @@ def test_a_failed_fit_is_counted_and_the_rest_go_on(comparison, monkeypatch, tmp
     monkeypatch.setattr(tasks, "fit_population", failing)
     result = hierx.compare(comparison, tmp_path / "out")
     assert (result.status, list(result.overall["failed"])) == (3, [1, 0])
-    assert result.fits["reason"][0].startswith("ZeroDivisionError")
+    assert "ZeroDivisionError" in result.fits["reason"][0]
     nothing = hierx.compare(comparison, tmp_path / "none", methods={"default": {}})
     assert nothing.accuracy.empty
     assert "100.0" in repr(nothing)

@@ -91,7 +91,7 @@ def data_settings(study: Study, layout: Layout, needs: Needs, written: bool) -> 
         "unit": list(layout.unit_columns),
         "columns": {role: name for role, name in study.data.columns.items() if role in needs.constants},
         "reference": {name: _inert(each[0]) if written else each[0] for name, each in levels.items() if len(each)},
-        "clock": "restarts" if needs.doses and len(layout.unit_columns) > 1 else None,
+        "clock": "restarts" if needs.doses else None,
     }
     return {key: value for key, value in settings.items() if value} | {"comments": []}
 

@@ -103,5 +103,5 @@ def _ranks(figure: Figure, rows: pd.DataFrame, methods: Sequence[str]) -> str:
         panel.fill_between(grid, -band, band, color="0.9", lw=0)
         for method, ranks in own.groupby("method")["rank"]:
             excess = np.searchsorted(np.sort(ranks), grid, side="right") / len(ranks) - grid
-            panel.plot(grid, excess, lw=1.2, **_look(methods.index(method)) | {"marker": ""})
+            panel.plot(grid, excess, lw=1.2, markersize=0, **_look(methods.index(method)))
     return "the ranks' ECDF minus a uniform's, with a pointwise 95% band"

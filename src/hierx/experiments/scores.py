@@ -99,7 +99,9 @@ def _rank_histograms(estimates: pd.DataFrame) -> pd.DataFrame:
 
 def summarise_replicates(raw: Mapping[str, pd.DataFrame]) -> dict[str, pd.DataFrame]:
     """From the tables `estimates`, `inclusions` and `fits`, which have rows for each replicate."""
-    estimates, inclusions, fits = raw["estimates"], raw["inclusions"], raw["fits"]
+    fits = raw["fits"]
+    cells = fits[CELL].drop_duplicates()  # merging on these keeps each method's rows together
+    estimates, inclusions = (cells.merge(raw[name], on=CELL) for name in ("estimates", "inclusions"))
     overall = _by(fits, CELL, lambda rows: {"replicates": len(rows)})
     for table, score in ((estimates, _pooled_coverage), (inclusions, _selection_rates), (fits, _effort)):
         overall = overall.join(_by(table, CELL, score).set_index(CELL).astype(float), on=CELL)
