@@ -4,11 +4,13 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from hierx.core.data.settings import TABLES
+from hierx.core.folder import refuse_data_folder
 from hierx.core.loading import build_study, load_study
 from hierx.core.output.assemble import assemble
 from hierx.core.plan import plan_study
 from hierx.core.progress import display
-from hierx.core.results import Results, refuse_unsafe_folder, save_results
+from hierx.core.results import Results, refuse_newer_results, save_results
 from hierx.core.store import open_store
 from hierx.core.study import Study
 from hierx.core.tasks import Runner
@@ -29,7 +31,9 @@ def run(
     with display(progress) as shown:
         plan = plan_study(study)
         if folder:
-            refuse_unsafe_folder(folder)
+            sources = (getattr(study.data, table) for table in TABLES)
+            refuse_data_folder(folder, (source for source in sources if isinstance(source, Path)))
+            refuse_newer_results(folder)
         with Workers(sampling.workers, sampling.scheduler, study.plugins) as workers, open_store(folder) as store:
             results = assemble(Runner(plan, store, workers, shown).run(), store)
             if folder:

@@ -1,11 +1,13 @@
 """The command line: it parses arguments, calls the public API and prints."""
 
+import errno
+import io
 import os
 import sys
 from collections.abc import Callable
 from functools import wraps
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, NoReturn
 
 import typer
 
@@ -16,25 +18,42 @@ from hierx.core.exceptions import InputError
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 
 app = typer.Typer(
-    help="Explore Bayesian hierarchical models fast. Exit status: 0 passed, 2 bad input, 3 written but missed a check.",
+    help="Explore Bayesian hierarchical models fast. "
+    "Exit status: 0 passed, 1 stopped, 2 bad input, 3 written but missed a check.",
     no_args_is_help=True,
     add_completion=False,
     rich_markup_mode=None,
     pretty_exceptions_enable=False,
 )
+NO_SPACE = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+RESUME = "A run keeps its finished work, and the same command resumes it."
 StudyFile = Annotated[Path, typer.Argument(metavar="STUDY", help="The study file.")]
 
 
+def _stop(message: str, status: int) -> NoReturn:
+    print(message, file=sys.stderr)
+    raise typer.Exit(status)
+
+
 def command(function: Callable[..., None]) -> Callable[..., None]:
-    """Register a command that ends with one message and status 2 on bad input."""
+    """Register a command that ends with one message, and no traceback, on bad input or when it is stopped."""
 
     @wraps(function)
     def guarded(*arguments: Any, **options: Any) -> None:
+        if isinstance(sys.stdout, io.TextIOWrapper):
+            sys.stdout.reconfigure(errors="backslashreplace")
         try:
             function(*arguments, **options)
+        except KeyboardInterrupt:
+            _stop(f"Interrupted. {RESUME}", 130)
+        except BrokenPipeError:
+            raise  # typer ends quietly, as under `| head`
+        except ChildProcessError as error:
+            _stop(f"Error: {error} {RESUME}", 1)
         except (InputError, OSError) as error:
-            print(f"Error: {error}", file=sys.stderr)
-            raise typer.Exit(2) from None
+            if isinstance(error, OSError) and error.errno in NO_SPACE:
+                _stop(f"Error: cannot write: {error.strerror}. Free some space. {RESUME}", 1)
+            _stop(f"Error: {error}", 2)
 
     return app.command()(guarded)
 
@@ -64,10 +83,10 @@ def report(
     figures: Annotated[str | None, typer.Option(help="Also write each figure to DIR/figures: pdf, svg or png.")] = None,
 ) -> None:
     """Draw report.html again from stored results, without sampling."""
-    results = hierx.load_results(folder)
-    if figures:
-        print(f"Wrote {len(results.save_figures(folder / 'figures', figures))} figures to {folder / 'figures'}")
-    results.save_report(folder / "report.html")
+    from hierx.core.results import redraw
+
+    if drawn := redraw(folder, figures):
+        print(f"Wrote {drawn} figures to {folder / 'figures'}")
     print(f"Wrote {folder / 'report.html'}")
 
 

@@ -1,10 +1,12 @@
 """One HDF5 file of named parts. Reading one never unpickles, so it runs no code.
 
-A part is a group. Its `json` array is UTF-8 text that describes a tree of values and points to the group's other arrays.
+A part is a group. Its `json` array is UTF-8 text that describes a tree of values and points to its other arrays.
 The file's last four bytes are a CRC-32 of the rest, which is checked before HDF5 parses anything.
 """
 
 import json
+import threading
+import warnings
 import zlib
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import fields, is_dataclass
@@ -20,10 +22,15 @@ from hierx.core.exceptions import InputError
 FORMAT_VERSION = 1
 INLINE = 128  # an array smaller than this goes into the text, as each HDF5 node is slow to make
 _IN_MEMORY = {"driver": "H5FD_CORE", "driver_core_backing_store": 0}
+_HDF5 = threading.Lock()  # the library is not safe for threads, and a Dask worker may have several
 
 
 class DamagedError(InputError):
     """A stored file cannot be read."""
+
+    @classmethod
+    def at(cls, path: Path) -> "DamagedError":
+        return cls(f"{path} is damaged, or was not written by hierx. Run the study again to replace it.")
 
 
 def partial(path: Path) -> Path:
@@ -34,7 +41,7 @@ def partial(path: Path) -> Path:
 def write(path: Path, parts: Mapping[str, object]) -> None:
     """Write the file whole, or not at all."""
     # The file is built in memory, so that a full disk is an ordinary OSError and not HDF5's concern.
-    with tables.open_file(str(path), "w", **_IN_MEMORY, pytables_sys_attrs=False) as file:
+    with _HDF5, tables.open_file(f"{path}:image", "w", **_IN_MEMORY, pytables_sys_attrs=False) as file:
         file.root._v_attrs.format_version = np.int64(FORMAT_VERSION)
         for name, value in parts.items():
             group, arrays = file.create_group("/", name), list[Any]()
@@ -43,8 +50,11 @@ def write(path: Path, parts: Mapping[str, object]) -> None:
             for position, array in enumerate(arrays):
                 file.create_array(group, f"array{position}", array, track_times=False)
         image = file.get_file_image()
-    partial(path).write_bytes(image + zlib.crc32(image).to_bytes(4))
-    partial(path).replace(path)
+    try:
+        partial(path).write_bytes(image + zlib.crc32(image).to_bytes(4))
+        partial(path).replace(path)
+    finally:
+        partial(path).unlink(missing_ok=True)
 
 
 def read(path: Path, part: str, classes: Sequence[type]) -> Any:
@@ -52,22 +62,34 @@ def read(path: Path, part: str, classes: Sequence[type]) -> Any:
     content = path.read_bytes()
     image = content[:-4]
     if not image or zlib.crc32(image).to_bytes(4) != content[-4:]:
-        raise DamagedError(f"{path} is damaged, or was not written by hierx. Run the study again to replace it.")
-    with tables.open_file(str(path) + ":image", "r", **_IN_MEMORY, driver_core_image=image, allow_pickle=False) as file:
-        version = file.root._v_attrs.format_version
-        if version > FORMAT_VERSION:
-            raise InputError(
-                f"{path} has format version {version}, and this hierx reads up to {FORMAT_VERSION}. Upgrade hierx, or use another folder."
-            )
+        raise DamagedError.at(path)
+    try:
+        with (
+            _HDF5,
+            warnings.catch_warnings(action="ignore"),  # PyTables warns of nodes that it does not know
+            tables.open_file(f"{path}:image", "r", **_IN_MEMORY, driver_core_image=image, allow_pickle=False) as file,
+        ):
+            if (version := int(file.root._v_attrs.format_version)) <= FORMAT_VERSION:
+                return _read_group(file.root._v_groups[part], len(image), classes)
+    except MemoryError:
+        raise
+    except Exception as error:  # the checksum is right, but the content could be anything
+        raise DamagedError.at(path) from error
+    raise InputError(
+        f"{path} has format version {version}, and this hierx reads up to {FORMAT_VERSION}. "
+        "Upgrade hierx, or use another folder."
+    )
 
-        def array(name: str) -> Any:
-            node = file.get_node(f"/{part}", name)
-            if type(node) is not tables.Array:
-                raise DamagedError(f"{path} holds something other than plain arrays, so it was not written by hierx.")
-            return node.read()
 
-        builders = {cls.__name__: cls for cls in classes}
-        return json.loads(array("json").tobytes(), object_hook=lambda value: _decode(value, array, builders))
+def _read_group(group: tables.Group, most_bytes: int, classes: Sequence[type]) -> Any:
+    def array(name: str) -> Any:
+        node = group._v_leaves[name]
+        if type(node) is not tables.Array or node.size_in_memory > most_bytes:
+            raise ValueError(f"{name} is not a plain array")
+        return node.read()
+
+    builders = {cls.__name__: cls for cls in classes}
+    return json.loads(array("json").tobytes(), object_hook=lambda value: _decode(value, array, builders))
 
 
 def _encode(value: Any, arrays: list[Any]) -> Any:

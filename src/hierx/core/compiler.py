@@ -4,6 +4,7 @@ import hashlib
 import inspect
 import sys
 from collections.abc import Callable
+from contextlib import suppress
 from functools import cache
 from pathlib import Path
 from typing import Any, TypeVar, cast
@@ -41,8 +42,11 @@ def _compile(function: Function, **options: bool) -> Function:
     # numba notices edits to a function's own file only. Its cache file is named after the function, so
     # a digest of the modules that the function can call goes into that name.
     function.__qualname__ += "_" + _digest(function.__module__)
-    fixed: dict[str, Any] = {"cache": True, "error_model": "numpy", "fastmath": {"contract"}, "no_cfunc_wrapper": True}
-    return cast(Function, numba.njit(nogil=True, **fixed, **options)(function))
+    fixed: dict[str, Any] = {"error_model": "numpy", "fastmath": {"contract"}, "no_cfunc_wrapper": True}
+    compiled = numba.njit(nogil=True, **fixed, **options)(function)
+    with suppress(RuntimeError, AttributeError):  # no cache folder can be written, or NUMBA_DISABLE_JIT is set
+        compiled.enable_caching()
+    return cast(Function, compiled)
 
 
 @cache

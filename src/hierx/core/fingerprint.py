@@ -2,6 +2,7 @@
 
 import hashlib
 import sys
+import time
 from collections.abc import Mapping
 from dataclasses import fields, is_dataclass
 from functools import cache
@@ -13,6 +14,7 @@ import numpy as np
 from pydantic import BaseModel
 
 CORE = Path(__file__).parent
+STARTED = time.time()
 
 
 def fingerprint(*values: object) -> str:
@@ -21,8 +23,15 @@ def fingerprint(*values: object) -> str:
     return digest.hexdigest()[:32]
 
 
+def engine_code() -> bytes:
+    """A digest of all of hierx, to tell whether two machines have the same."""
+    return _own_code(CORE.parent)
+
+
 def _add(digest: Any, value: Any) -> None:
-    if isinstance(value, np.ndarray):
+    if isinstance(value, np.ndarray) and value.dtype == object:  # its bytes are addresses
+        _add(digest, value.tolist())
+    elif isinstance(value, np.ndarray):
         digest.update(f"{value.dtype}{value.shape}".encode() + value.tobytes())
     elif isinstance(value, BaseModel):
         digest.update(_code(type(value)))
@@ -51,17 +60,30 @@ def _code(cls: type) -> bytes:
 @cache  # a class keeps the code that it was imported with, whatever happens to its file later
 def _from_files(cls: type) -> bytes:
     """The class's whole package or, for a lone file, the Python files beside it, any of which it may import."""
-    file = getattr(sys.modules.get(cls.__module__), "__file__", None)
+    module = sys.modules.get(cls.__module__)
+    file = getattr(module, "__file__", None)
     if file is None or cls.__module__ == "__main__" or "<locals>" in cls.__qualname__:
+        return b""
+    if getattr(module, cls.__qualname__.partition(".")[0], None) is not cls:  # its file has been run again since
         return b""
     packages = []
     for folder in Path(file).parents:
         if folder == CORE.parent or not (folder / "__init__.py").exists():
             break
         packages.append(folder)
-    if not packages:
-        return _digest(Path(file).parent, "*.py")
-    return _own_code(packages[-1]) if packages[-1].parent == CORE.parent else _digest(packages[-1], "**/*.py")
+    if packages and packages[-1].parent == CORE.parent:
+        return _own_code(packages[-1])
+    folder, pattern = (packages[-1], "**/*.py") if packages else (Path(file).parent, "*.py")
+    # What runs may be older than the files: a file under `plugins` keeps its text, and any other module is in doubt.
+    return _digest(folder, pattern) + getattr(module, "__hierx_code__", b"") + _doubt(folder, pattern)
+
+
+def _doubt(folder: Path, pattern: str) -> bytes:
+    """A mark that no other process shares, if a module here may have been edited since it was imported."""
+    edited = {str(path) for path in folder.glob(pattern) if path.stat().st_mtime > STARTED}
+    modules = (getattr(each, "__dict__", {}) for each in list(sys.modules.values()) if edited)
+    stale = any(each.get("__file__") in edited and "__hierx_code__" not in each for each in modules)
+    return repr(STARTED).encode() if stale else b""
 
 
 def _from_memory(cls: type) -> bytes:

@@ -12,6 +12,7 @@ from hierx.core import archive
 from hierx.core.arrays import FloatArray
 from hierx.core.csv_text import write_csv
 from hierx.core.exceptions import InputError
+from hierx.core.folder import locked, publishing
 from hierx.core.registry import choices
 
 if TYPE_CHECKING:
@@ -19,6 +20,7 @@ if TYPE_CHECKING:
 
 RESULTS_FILE = "results.h5"
 REPORT_FILE = "report.html"
+ALWAYS_WRITTEN = {"units", "population", "inclusion"}
 
 
 @dataclass(frozen=True)
@@ -119,15 +121,38 @@ def _named(by_name: Mapping[str, Any], name: str) -> Any:
     return by_name[name]
 
 
-def load_results(folder: str | Path) -> Results:
-    """The results in a folder. This runs no code from it."""
+def _results_file(folder: str | Path) -> Path:
     path = Path(folder) / RESULTS_FILE
     if not path.is_file():
         raise InputError(f"{folder} holds no {RESULTS_FILE}. Give the folder that `hierx run --out` wrote.")
-    return archive.read(path, "results", (Results, Finding))
+    return path
 
 
-def refuse_unsafe_folder(folder: Path) -> None:
+def load_results(folder: str | Path) -> Results:
+    """The results in a folder. This runs no code from it."""
+    path = _results_file(folder)
+    results = archive.read(path, "results", (Results, Finding))
+    if not _well_formed(results):
+        raise archive.DamagedError.at(path)
+    return results
+
+
+def _well_formed(results: Any) -> bool:
+    def holds(mapping: object, kind: type) -> bool:
+        return isinstance(mapping, dict) and all(isinstance(each, kind) for each in mapping.values())
+
+    return (
+        isinstance(results, Results)
+        and all(holds(each, pd.DataFrame) for each in (results.tables, results.plot_tables, results.unit_keys))
+        and all(holds(each, dict) for each in (results.population_draws, results.unit_values))
+        and isinstance(results.provenance, dict)
+        and results.tables.keys() >= ALWAYS_WRITTEN
+        and isinstance(results.findings, list)
+        and all(isinstance(each, Finding) for each in results.findings)
+    )
+
+
+def refuse_newer_results(folder: Path) -> None:
     """Refuse, before any sampling, a folder that holds a newer version's results."""
     with suppress(FileNotFoundError, archive.DamagedError):
         archive.read(folder / RESULTS_FILE, "version", ())
@@ -135,24 +160,22 @@ def refuse_unsafe_folder(folder: Path) -> None:
 
 def save_results(results: Results, folder: Path, report: bool) -> None:
     """Replace the folder's result files. At any moment, those that are there come from one run."""
-    staged = folder / "store" / "staged"
-    staged.mkdir(exist_ok=True)
-    names = [f"{name}.csv" for name in results.tables]
-    for name, table in zip(names, results.tables.values(), strict=True):
-        write_csv(table, staged / name)
-    if report:
-        results.save_report(staged / REPORT_FILE)
-        names.append(REPORT_FILE)
-    archive.write(staged / RESULTS_FILE, {"results": results, "version": archive.FORMAT_VERSION})
-    names.append(RESULTS_FILE)  # last in and first out, so its presence means that the rest are whole
-    written = folder / "store" / "written.txt"
-    earlier = [Path(name).name for name in written.read_text().split()] if written.exists() else []
-    for name in set(names) - set(earlier):  # not ours to destroy: it could be the study's own data
-        if (folder / name).exists():
-            taken = len(list(folder.glob(f"{name}.kept*")))
-            (folder / name).rename(folder / f"{name}.kept{taken or ''}")
-    for name in [RESULTS_FILE, REPORT_FILE, *earlier]:
-        (folder / name).unlink(missing_ok=True)
-    written.write_text("\n".join(names))
-    for name in names:
-        (staged / name).replace(folder / name)
+    with publishing(folder, last=RESULTS_FILE) as staged:
+        for name, table in results.tables.items():
+            write_csv(table, staged / f"{name}.csv")
+        if report:
+            results.save_report(staged / REPORT_FILE)
+        archive.write(staged / RESULTS_FILE, {"results": results, "version": archive.FORMAT_VERSION})
+
+
+def redraw(folder: Path, figures: str | None = None) -> int:
+    """Draw a folder's report again and, given a format, its figures, which are counted. The next run removes them."""
+    _results_file(folder)  # before the lock makes anything there
+    with locked(folder), publishing(folder, replace=False) as staged:
+        results = load_results(folder)
+        try:
+            drawn = results.save_figures(staged / "figures", figures) if figures else []
+            results.save_report(staged / REPORT_FILE)
+        except (AttributeError, LookupError, TypeError) as error:
+            raise InputError(f"{archive.DamagedError.at(folder / RESULTS_FILE)} Drawing it gave {error!r}.") from error
+    return len(drawn)

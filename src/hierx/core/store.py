@@ -1,15 +1,14 @@
 """Finished tasks, one immutable file each, under a key that covers all that they depend on."""
 
+import os
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from filelock import FileLock, Timeout
-
 from hierx.core import archive
-from hierx.core.exceptions import InputError
+from hierx.core.folder import STORE, locked
 from hierx.core.stage1.fit import Quantities, UnitFit
 from hierx.core.stage1.mixture import Mixture
 from hierx.core.stage1.pool import Pool
@@ -34,7 +33,7 @@ class Store:
 
     def get(self, key: str, part: str) -> Any:
         """The stored value, or None."""
-        if (key, part) not in self._memory and self.folder and (path := self.folder / f"{key}.h5").exists():
+        if (key, part) not in self._memory and self.folder and os.access(path := self.folder / f"{key}.h5", os.R_OK):
             try:
                 return self._remember(key, part, archive.read(path, part, STORED))
             except archive.DamagedError:
@@ -54,7 +53,7 @@ class Store:
         return value
 
     def __reduce__(self) -> tuple[type, tuple[object, ...]]:
-        """A worker reads pools from the folder, if there is one."""
+        """A worker reads pools from the folder, if there is one. One that cannot see it draws them again."""
         pools = {} if self.folder else {place: value for place, value in self._memory.items() if place[1] == "pool"}
         return Store, (self.folder, [], pools)
 
@@ -74,26 +73,17 @@ class Shelf:
 
     def add(self, drawn: Mapping[tuple[int, int], Pool]) -> None:
         for (unit, doubling), pool in drawn.items():
-            if doubling:
-                self.store.put(self.key(unit, doubling), {"pool": pool})
+            self.store.put(self.key(unit, doubling), {"pool": pool})
 
 
 @contextmanager
 def open_store(out: Path | None) -> Iterator[Store]:
-    """The store under a results folder, locked against a second run. The lock ends with the process."""
+    """The store under a results folder, locked against a second run."""
     if out is None:
         yield Store(None)
         return
-    folder = out.resolve() / "store"
-    folder.mkdir(parents=True, exist_ok=True)
-    lock = FileLock(folder / "lock")
-    try:
-        lock.acquire(timeout=0)
-    except Timeout:
-        raise InputError(f"another run is writing to {out}. Wait for it, or choose another folder.") from None
-    try:
+    with locked(out):
+        folder = out.resolve() / STORE
         for leftover in folder.glob(".*.partial"):
             leftover.unlink()
         yield Store(folder)
-    finally:
-        lock.release()

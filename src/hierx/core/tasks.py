@@ -1,8 +1,10 @@
 """Split a plan into pure tasks, and run those that the store does not hold."""
 
 import time
+import traceback
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 from hierx.core.exceptions import FitError, InputError
 from hierx.core.fingerprint import fingerprint
@@ -18,10 +20,25 @@ from hierx.core.store import Shelf, Store
 from hierx.core.study import CrossValidation
 from hierx.core.unit import Unit
 from hierx.core.validation.folds import make_folds
-from hierx.core.validation.scores import cross_validate
+from hierx.core.validation.scores import Validation, cross_validate
 from hierx.core.workers import Workers
 
 UNITS_PER_TASK = 6
+
+
+class Fault(str):
+    """An unforeseen exception, in words. It may not happen again, so it is not stored as a FitError's reason is."""
+
+
+def _reason(error: Exception) -> str:
+    """Why a task failed. A plugin's fault in one task must not lose the others."""
+    if isinstance(error, FitError):
+        return str(error)
+    if isinstance(error, SystemError) and isinstance(error.__cause__, KeyboardInterrupt):
+        raise KeyboardInterrupt from None  # compiled code reports Ctrl-C in this way
+    frames = traceback.extract_tb(error.__traceback__)
+    frame = next((each for each in reversed(frames) if "site-packages" not in each.filename), frames[-1])
+    return Fault(f"{type(error).__name__}: {error} ({frame.filename}, line {frame.lineno})")
 
 
 def _fit_units(stage: Stage1, units: Sequence[Unit]) -> tuple[list[tuple[UnitFit | str, Pool | None]], float]:
@@ -30,12 +47,10 @@ def _fit_units(stage: Stage1, units: Sequence[Unit]) -> tuple[list[tuple[UnitFit
     for unit in units:
         try:
             results.append(stage.fit(unit))
-        except FitError as error:
-            results.append((str(error), None))
         except InputError:
             raise
-        except Exception as error:  # a plugin's fault on one unit must not lose the others
-            results.append((f"{type(error).__name__}: {error}", None))
+        except Exception as error:
+            results.append((_reason(error), None))
     return results, time.process_time() - started
 
 
@@ -44,9 +59,17 @@ def _fit_population(
 ) -> tuple[PopulationFit | str, dict[tuple[int, int], Pool]]:
     cohort = replace(cohort, drawn={})
     try:
-        return fit_population(cohort, design, settings), cohort.drawn
-    except FitError as error:
-        return str(error), {}
+        fit: PopulationFit | str = fit_population(cohort, design, settings)
+    except Exception as error:
+        fit = _reason(error)
+    return fit, {(unit, doubling): pool for (unit, doubling), pool in cohort.drawn.items() if doubling}
+
+
+def _cross_validate(cohort: Cohort, *arguments: Any) -> Validation | str:
+    try:
+        return cross_validate(replace(cohort, drawn={}), *arguments)
+    except Exception as error:
+        return _reason(error)
 
 
 @dataclass(frozen=True)
@@ -78,7 +101,7 @@ class Runner:
         ):
             for unit, (fit, pool) in zip(batches[position], results, strict=True):
                 fits[unit] = fit
-                if isinstance(fit, UnitFit):
+                if not isinstance(fit, Fault):
                     self.store.put(keys[unit], {"fit": fit, "pool": pool})
             seconds += spent
             advance(len(results))
@@ -98,7 +121,7 @@ class Runner:
             dataset.covariates.iloc[good].reset_index(drop=True),
             failed,
             keys,
-            len(fits) - len(missing),
+            len(set(good) - set(missing)),
             seconds,
         )
 
@@ -114,9 +137,10 @@ class Runner:
             except InputError as error:  # the plan was valid, so units that failed are the cause
                 outcome.failed_populations[name] = f"without the units that could not be fitted, {error}"
                 continue
-            jobs.append(
-                (name, analysis, design, settings, f"population-{fingerprint(analysis.keys, design, settings)}")
-            )
+            # Equal structures differ in effect by which parameters they govern together.
+            governed = [[each.name for each in together] for _, together in design.by_structure()]
+            key = f"population-{fingerprint(analysis.keys, design, governed, settings)}"
+            jobs.append((name, analysis, design, settings, key))
         fits = [self.store.get(key, "fit") for *_, key in jobs]
         missing = [position for position, fit in enumerate(fits) if fit is None]
         tasks = [
@@ -129,7 +153,7 @@ class Runner:
             _, analysis, *_, key = jobs[missing[position]]
             Shelf(self.store, analysis.keys).add(drawn)
             fits[missing[position]] = fit
-            if isinstance(fit, PopulationFit):
+            if not isinstance(fit, Fault):
                 self.store.put(key, {"fit": fit})
             advance(1)
         for position, ((name, analysis, design, settings, key), fit) in enumerate(zip(jobs, fits, strict=True)):
@@ -161,8 +185,13 @@ class Runner:
                 )
         names, advance = list(tasks), self.progress("Population models to cross-validate", len(tasks))
         guess = max((3 * outcome.populations[name].fit.seconds for name in tasks), default=0)
-        for position, validation in self.workers.map(cross_validate, list(tasks.values()), guess):
+        for position, validation in self.workers.map(_cross_validate, list(tasks.values()), guess):
             found[names[position]] = validation
-            self.store.put(keys[names[position]], {"validation": validation})
+            if not isinstance(validation, Fault):
+                self.store.put(keys[names[position]], {"validation": validation})
             advance(1)
-        outcome.validations = found
+        for name, validation in found.items():
+            if isinstance(validation, str):
+                outcome.failed_populations[name] = f"in cross-validation, {validation}"
+            else:
+                outcome.validations[name] = validation
