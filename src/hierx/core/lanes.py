@@ -244,6 +244,24 @@ def store(typing: Any, array: Any, index: Any, value: Any) -> Any:
     return (types.void(array, index, value), lower) if _is_contiguous(array, types.float64) else None
 
 
+@intrinsic
+def prefetch(typing: Any, array: Any, index: Any) -> Any:
+    """Start bringing array[index] into the processor's cache."""
+
+    def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        pointer, word = (
+            builder.bitcast(_address(context, builder, signature.args, values), cgutils.voidptr_t),
+            ir.IntType(32),
+        )
+        declared = cgutils.get_or_insert_function(
+            builder.module, ir.FunctionType(ir.VoidType(), [pointer.type, word, word, word]), "llvm.prefetch.p0"
+        )
+        builder.call(declared, [pointer, word(0), word(3), word(1)])  # for reading; keep it close; it is data
+        return context.get_dummy_value()
+
+    return types.void(array, index), lower
+
+
 def empty(*shape: int) -> NDArray[np.float64]:
     """An array that starts on a cache line, so that no load straddles two."""
     size = math.prod(shape)

@@ -70,6 +70,11 @@ class Model:
     def has_likelihood(self) -> bool:
         return not isinstance(self.plugin, DrawsModel)
 
+    @property
+    def is_looped(self) -> bool:
+        """Whether each unit takes a Python call of its own, which makes small batches dear."""
+        return type(self.plugin).bind in (CurveModel.bind, LikelihoodModel.bind)
+
     def prepare(self, unit: Unit) -> Unit:
         """The unit as it will be fitted, after the model's and the error models' checks."""
         unit = self.plugin.prepare(unit)

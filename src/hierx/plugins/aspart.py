@@ -80,6 +80,9 @@ class InsulinAspart(OdeModel):
     def _check_equations(self) -> None:
         """They are known to compile, and the closed form has no need of them."""
 
+    def cost(self) -> float:
+        return super().cost() if self.solver == "cash_karp" else 25.0
+
     def bind(self, units: Sequence[Unit]) -> Batch:
         if self.solver == "cash_karp":
             return super().bind(units)

@@ -67,6 +67,10 @@ class UnitModel(Plugin):
         """Quantities to report beside the parameters, such as a half-life."""
         return ()
 
+    def cost(self) -> float:
+        """Roughly how many nanoseconds one row of one unit takes. It steers repairs to the cheaper route."""
+        return 40.0
+
     @abstractmethod
     def bind(self, units: Sequence[Unit]) -> Batch:
         """The model for many units at once. Override it only for speed, and do all preparation here.

@@ -1,6 +1,6 @@
 """Eight chains in lock-step: one sweep of the whole population model."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from copy import deepcopy
 from dataclasses import dataclass
@@ -22,7 +22,7 @@ from hierx.core.stage2.state import EXACT, MASKED, MEAN, OFFSET, POOLED, ROOT_PR
 from hierx.core.stage2.tree import RESIDUAL_SD, VARIANCE
 
 PROPOSALS = 16  # for each pooled unit in each sweep
-WARM_UP_WINDOWS = (16, 24, 40, 64)  # sweeps; the sites are learnt again after each
+WARM_UP_WINDOWS = (12, 20, 32, 48)  # sweeps; the sites are learnt again after each
 WELL_MEASURED = 0.15  # units need not follow a parameter whose data leave less than this share of its variance open
 
 
@@ -149,7 +149,7 @@ class Chains:
                 if (length - 1 - sweep) % 8 == 0 and sweep >= length // 2 - 1:
                     visited.append(self.state.units[Z].copy())
             if self.exact_units.size:
-                self._learn(visited[-4:], final=length == WARM_UP_WINDOWS[-1])
+                self._learn(visited[-3:], final=length == WARM_UP_WINDOWS[-1])
         for _ in range(WARM_UP_WINDOWS[1]):
             self.sweep(adapt=0.1)
 
@@ -166,6 +166,16 @@ class Chains:
             if final and np.mean(variance / (variance + hierarchy.values[RESIDUAL_SD].min() ** 2)) < WELL_MEASURED:
                 hierarchy.carried = None
 
+    def rebalance(self, shortfalls: Mapping[str, float]) -> None:
+        """Shift the carrying moves to the parameters that are furthest from their target. Any mix of moves is valid."""
+        needs = {
+            each: shortfalls[each.design.name] * each.effort for each in self.hierarchies if each.carried is not None
+        }
+        most = max(needs.values(), default=0)
+        for hierarchy, need in needs.items():
+            if 0 < most < np.inf:
+                hierarchy.effort = max(2 * need / most, 0.34 if hierarchy.design.residual else 1.0)
+
     def sweep(self, adapt: float = 0.0) -> None:
         state, z, turn = self.state, self._proposal, self.sweeps
         self.sweeps += 1
@@ -173,7 +183,7 @@ class Chains:
             self._update_latent()
             state = self.state
         for hierarchy in self.hierarchies:
-            hierarchy.update(state, z, adapt, search=turn % 2 == 0)
+            hierarchy.update(state, z, adapt, turn)
         if self.packed:
             move_pooled(self.packed, state, self.route.proposals)
         if not self.exact_units.size:
@@ -188,7 +198,7 @@ class Chains:
                 exact.propose_from_outline(state, outlines, z, self._correction)
                 self._settle()
         for hierarchy in self.hierarchies:
-            hierarchy.carry(state, z, adapt, self.evaluate, turn)
+            hierarchy.carry(state, z, adapt, self.evaluate)
 
     def _settle(self, adapt: float = 0.0) -> None:
         exact.settle_units(

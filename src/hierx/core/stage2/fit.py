@@ -20,7 +20,7 @@ from hierx.core.stage2.shortcuts import simplified
 from hierx.core.stage2.trace import Draws, Trace
 from hierx.core.study import Update
 
-PILOT_SWEEPS = 200
+PILOT_SWEEPS = 128
 MAX_ROUTES = 6
 SLOW = 80  # sweeps for each effective draw, past which the exact sampler's extra moves are cheaper
 KEPT_VALUES = 4_000_000  # of the units' draws, in the results
@@ -110,11 +110,8 @@ class _Search:
         return self.checks[-1]
 
     def _repair(self, route: Route, wanted: float, reason: str) -> Route | None:
-        # The exact sampler's cost for each unit: its sweeps, times a few moves for each parameter.
-        exact_cost = WIDTH * (250 + self.settings.target_ess) * (2 + 1.5 * len(self.design.parameters))
-        better = repair.repaired(
-            route, self.checks[-1], self.cohort, wanted, exact_cost if self.may_be_exact else np.inf
-        )
+        budget = repair.exact_cost(self.cohort.model, len(self.design.parameters), self.settings.target_ess)
+        better = repair.repaired(route, self.checks[-1], self.cohort, wanted, budget if self.may_be_exact else np.inf)
         if better:
             self.reasons.append(reason)
         return better
@@ -140,7 +137,7 @@ class _Search:
     def _sample(self, trace: Trace, last: bool) -> Route | tuple[Draws, Precision]:
         target, most, route = self.settings.target_ess, self.settings.max_sweeps, trace.chains.route
         pooled = self.checked and not route.exact.all()
-        length = max(PILOT_SWEEPS, target // 2)
+        length = max(250, 3 * target // 10)
         while True:
             trace.extend(min(length, most) - trace.sweeps)
             draws = trace.draws()
@@ -163,7 +160,8 @@ class _Search:
                         return better
                     if within < 0.1:  # more sweeps would not help
                         break
-            length = int(trace.sweeps * np.clip(1.15 * precision.shortfall, 1.25, 3))
+            trace.chains.rebalance(precision.by_parameter)
+            length = int(trace.sweeps * np.clip(1.1 * precision.shortfall, 1.25, 3))
         sound = repair.is_sound(self._check(trace.chains), self.least, slack=0.5)
         if not (sound or last) and (
             better := self._repair(route, self.least, "too few stored draws fit the final population")

@@ -60,6 +60,7 @@ class Hierarchy:
         self.held = np.zeros((n_units, SLOPES + 2 * n_params))  # the stand-in under which units stay put
         self.held[:, SLOPES + n_params + design.index] = 1
         self.carried: FloatArray | None = None  # the stand-in under which they follow, where that is worth its cost
+        self.effort, self._owed, self._rounds = 1.0, 0.0, 0
 
     def _tree(self, run: list[int], values: FloatArray, n_units: int, n_params: int) -> Tree:
         groups = list(self.design.levels.values())
@@ -76,7 +77,7 @@ class Hierarchy:
             )
         mean, sd = self.design.intercept
         table = Space([Parameter("sd", self.design.sd_prior)]).table
-        steps = np.full((4, len(run) + 2), 0.3)
+        steps = np.full((5, len(run) + 2), 0.3)
         steps[:, -1] = 1.0
         return Tree(
             self.design.index,
@@ -104,32 +105,37 @@ class Hierarchy:
         if self.carried is not None:
             self.carried[masked] = self.held[masked]
 
-    def update(self, state: State, z: FloatArray, adapt: float, search: bool) -> None:
+    def update(self, state: State, z: FloatArray, adapt: float, turn: int) -> None:
         """The Gibbs step, given the units. A parameter with no residual has none, as its units would pin it."""
-        for tree in self.trees if self.design.residual else ():
+        carried_often = self.carried is not None and self.effort >= 1
+        if not self.design.residual or (carried_often and turn % 2):
+            return
+        for tree in self.trees:
             moves.begin(tree, state, self.held, GIBBS)
-            if search and self.search and tree is self.trees[0]:
+            if self.search and tree is self.trees[0] and turn % (4 if carried_often else 2) == 0:
                 regress(self.search, tree, state.stream, 3 * self.n_selectable // 2)
             moves.propose(tree, state, self.held, GIBBS, adapt, z)
 
-    def carry(
-        self, state: State, z: FloatArray, adapt: float, evaluate: Callable[[FloatArray], FloatArray], turn: int
-    ) -> None:
-        """The moves in which units follow their population, which let small SDs mix."""
+    def carry(self, state: State, z: FloatArray, adapt: float, evaluate: Callable[[FloatArray], FloatArray]) -> None:
+        """The moves in which units follow their population, which let small SDs mix: `effort` rounds for each sweep."""
         if self.carried is None:
             return
-        for tree in self.trees:
-            plan = [moves.CARRY_SDS]
-            if tree.sd_rows.size > 1:
-                plan.append(moves.CARRY_GROUPS)
-            if self.search and tree is self.trees[0] and (turn % 2 or not self.design.residual):
-                plan.append(moves.CARRY_COEFFICIENTS)
-            for move in plan:
-                moves.begin(tree, state, self.carried, move)
-                if self.search and move == moves.CARRY_COEFFICIENTS:
-                    regress(self.search, tree, state.stream, (self.n_selectable + 1) // 2)
-                moves.propose(tree, state, self.carried, move, adapt, z)
-                moves.settle(tree, state, self.carried, move, adapt, z, evaluate(z))
+        self._owed += self.effort
+        while self._owed >= 1:
+            self._owed -= 1
+            self._rounds += 1
+            for tree in self.trees:
+                plan = [moves.CARRY_SDS] if self.design.residual else [moves.CARRY_SDS, moves.CARRY_INTERCEPT]
+                if tree.sd_rows.size > 1 and (self._rounds % 2 or not self.design.residual):
+                    plan.append(moves.CARRY_GROUPS)
+                if self.search and tree is self.trees[0]:
+                    plan.append(moves.CARRY_COEFFICIENTS)
+                for move in plan:
+                    moves.begin(tree, state, self.carried, move)
+                    if self.search and move == moves.CARRY_COEFFICIENTS:
+                        regress(self.search, tree, state.stream, self.n_selectable)
+                    moves.propose(tree, state, self.carried, move, adapt, z)
+                    moves.settle(tree, state, self.carried, move, adapt, z, evaluate(z))
 
     def sd_rows(self) -> IntArray:
         """The rows of `values` that hold `design.sd_terms`."""

@@ -8,7 +8,7 @@ import numpy as np
 from hierx.core import lanes
 from hierx.core.arrays import FloatArray, IntArray
 from hierx.core.compiler import allocating, inlined, kernel
-from hierx.core.lanes import WIDTH, Lanes, exp, full, load, log, maximum, store, uniform, where
+from hierx.core.lanes import WIDTH, Lanes, exp, full, load, log, maximum, prefetch, store, uniform, where
 from hierx.core.space import PriorTable, table_density
 from hierx.core.stage1.pool import Pool
 from hierx.core.stage2.state import MEAN, OFFSET, POOLED, ROOT_PRECISION, State, Z, half_distance
@@ -119,6 +119,9 @@ def move_pooled(packed: Packed, state: State, n_proposals: int) -> None:
         _aim(packed, state, unit)
         for proposal in range(0, n_proposals, WIDTH):
             store(picks, proposal, starts[unit] + uniform(stream) * (starts[unit + 1] - starts[unit] - 1e-6))
+        for proposal in range(n_proposals):
+            for column in range(0, rows.shape[1] + 1, 2):
+                prefetch(rows, (int(picks[proposal]), column))
         held, score = full(unit), _score(rows, scratch, whitener, residuals, unit)
         for proposal in range(n_proposals):
             row = int(picks[proposal])

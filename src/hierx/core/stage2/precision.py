@@ -1,6 +1,7 @@
 """The Monte Carlo error of a fit, and how far it is from its target."""
 
 from dataclasses import dataclass
+from itertools import compress
 
 import numpy as np
 
@@ -18,6 +19,7 @@ class Precision:
     terms: FloatArray  # [term, PRECISION]
     inclusion_error: FloatArray
     shortfall: float  # by what factor the run must grow to meet every target
+    by_parameter: dict[str, float]  # the same for each parameter, leaving R-hat aside
     worst: str  # the quantity that falls furthest short
 
 
@@ -55,7 +57,11 @@ def measure(draws: Draws, pooled: bool, target_ess: int) -> Precision:
     else:
         parameter, term = draws.terms[np.flatnonzero(~draws.selected)[index]]
         worst = f"{term} of {parameter} has {effective[index]:.0f} effective draws and R-hat {r_hat[index]:.3f}"
-    return Precision(terms, inclusion_error, float(shortfalls[kind][index]), worst)
+    by_parameter: dict[str, float] = {}
+    labels = [*compress(draws.terms, ~draws.selected), *draws.covariates]
+    for (parameter, _), shortfall in zip(labels, np.concatenate(shortfalls[::2]), strict=True):
+        by_parameter[parameter] = max(by_parameter.get(parameter, 0.0), float(shortfall))
+    return Precision(terms, inclusion_error, float(shortfalls[kind][index]), by_parameter, worst)
 
 
 def measure_effects(draws: Draws, pooled: bool) -> FloatArray:

@@ -1,10 +1,12 @@
-"""The fixed rule that turns weak pools into a sound route. It counts likelihood evaluations, never seconds."""
+"""The fixed rule that turns weak pools into a sound route. It uses rough costs, never a clock."""
 
 from dataclasses import replace
 
 import numpy as np
 
 from hierx.core.arrays import BoolArray, FloatArray
+from hierx.core.lanes import WIDTH
+from hierx.core.model import Model
 from hierx.core.stage2.chains import Route
 from hierx.core.stage2.cohort import Cohort
 from hierx.core.stage2.pool_checks import PoolChecks
@@ -13,6 +15,7 @@ LEAST_EFFECTIVE = 100  # draws under the population, for any one unit
 BIAS_MARGIN = 60  # the bias common to all chains goes as √units / effective draws; this holds it near 0.02 SD
 MAX_DOUBLINGS = 7
 MAX_STORED = 8_000_000  # draws in one fit, over all units
+DRAW_COST, MOVE_COST, CALL_COST = 220, 25, 3000  # nanoseconds for each row, besides the model's own
 EXACT_SHARE = 0.25  # past this share of exact units all become exact, which also lets small SDs mix
 
 
@@ -36,13 +39,20 @@ def is_sound(checks: PoolChecks, wanted: float, slack: float = 1.0) -> bool:
     return not weak_units(checks, slack).any() and typical(checks.effective) >= wanted * slack
 
 
-def repaired(route: Route, checks: PoolChecks, cohort: Cohort, wanted: float, exact_cost: float) -> Route | None:
+def exact_cost(model: Model, n_parameters: int, target_ess: int) -> float:
+    """What the exact sampler costs for each unit, counted in pool draws."""
+    rows = WIDTH * (200 + 0.7 * target_ess) * (2 + n_parameters)
+    return rows * (model.plugin.cost() + MOVE_COST + CALL_COST * model.is_looped) / (model.plugin.cost() + DRAW_COST)
+
+
+def repaired(route: Route, checks: PoolChecks, cohort: Cohort, wanted: float, budget: float) -> Route | None:
     """The cheapest route on which the typical pool has the effective draws wanted, or None if there is none.
 
-    A unit's pool is doubled until that would cost more evaluations than `exact_cost`, which may be infinite.
+    `budget` is the `exact_cost`, or infinite where no unit may be exact. Draws serve other populations too, so a
+    unit's pool may cost twice that.
     """
     base_cost, base_draws = np.array([(fit.drawn, fit.draws) for fit in cohort.fits]).T
-    effective, may_be_exact = np.nan_to_num(checks.effective, nan=np.inf), np.isfinite(exact_cost)
+    effective, may_be_exact = np.nan_to_num(checks.effective, nan=np.inf), np.isfinite(budget)
     # With a handful of effective draws, the rest of the posterior lies beyond the pool, and doubling gains little.
     hopeless = checks.hidden_mass | (effective < LEAST_EFFECTIVE / 4)
     for floor in LEAST_EFFECTIVE * 1.5 ** np.arange(1, 30):
@@ -50,10 +60,11 @@ def repaired(route: Route, checks: PoolChecks, cohort: Cohort, wanted: float, ex
             more = np.maximum(np.ceil(np.log2(floor / effective)), weak_units(checks))
         doublings = route.doublings + more.astype(np.int64)
         exact = route.exact | (
-            may_be_exact & (hopeless | (doublings > MAX_DOUBLINGS) | (base_cost * (2.0**doublings - 1) > exact_cost))
+            may_be_exact & (hopeless | (doublings > MAX_DOUBLINGS) | (base_cost * (2.0**doublings - 1) > 2 * budget))
         )
         doublings = np.where(exact, 0, np.minimum(doublings, MAX_DOUBLINGS))
-        if exact.mean() > EXACT_SHARE or base_draws @ 2.0**doublings > MAX_STORED:
+        cost = np.where(exact, budget, base_cost * (2.0**doublings - 1))
+        if exact.mean() > EXACT_SHARE or cost.mean() > 0.7 * budget or base_draws @ 2.0**doublings > MAX_STORED:
             break
         if typical(np.where(exact, np.nan, effective * 2.0 ** (doublings - route.doublings))) >= 1.1 * wanted:
             changed = (exact != route.exact).any() or (doublings != route.doublings).any()

@@ -28,7 +28,7 @@ from hierx.core.stage2.state import (
     standardise,
 )
 
-GIBBS, CARRY_SDS, CARRY_GROUPS, CARRY_COEFFICIENTS = range(4)  # the moves
+GIBBS, CARRY_SDS, CARRY_GROUPS, CARRY_COEFFICIENTS, CARRY_INTERCEPT = range(5)  # the moves
 INTERCEPT, RESIDUAL_SD = 0, 1  # rows of Tree.values; the levels' SDs, coefficients and inclusion flags follow
 CURRENT, PROPOSED = 0, 1
 PARENT, CLUSTER = range(2)  # columns of Tree.links; a cluster is a child of the root with all below it
@@ -199,7 +199,7 @@ def propose(tree: Tree, state: State, stand_in: FloatArray, move: int, adapt: fl
     nodes, units, n_units, root = tree.nodes, state.units, tree.starts[1], tree.starts[-1]
     if move == GIBBS or move == CARRY_SDS:
         _walk_sds(tree, state, stand_in, move, adapt)
-    if move != CARRY_GROUPS:
+    if move != CARRY_GROUPS and move != CARRY_INTERCEPT:
         ascend(tree, stand_in)
     boldness = tree.steps[move, -1]
     for node in range(root + 1):
@@ -210,6 +210,12 @@ def propose(tree: Tree, state: State, stand_in: FloatArray, move: int, adapt: fl
         elif move == (CARRY_SDS if node == root else CARRY_GROUPS):
             kept = np.sqrt(1 - boldness * boldness) * load(nodes, (INNOVATION, node))
             store(nodes, (INNOVATION, node), kept + boldness * normal(state.stream))
+    store(nodes, (STAND_IN_RATIO, root), 0.0)
+    if move == CARRY_INTERCEPT:  # a plain random walk, which does not mind where the stand-in is wrong
+        old = load(nodes, (INNOVATION, root))
+        new = old + 4 * boldness * normal(state.stream)
+        store(nodes, (INNOVATION, root), new)
+        store(nodes, (STAND_IN_RATIO, root), 0.5 * (old * old - new * new))
     _descend(tree, stand_in, np.bool_(False))
     own, n_params = tree.parameter, z.shape[1]
     for unit in range(n_units):
@@ -234,7 +240,8 @@ def settle(
     new_inverse_sd = 1.0 / load(tree.values, (PROPOSED, RESIDUAL_SD)) if tree.residual else full(0.0)
     for node in range(root + 1):
         store(nodes, (LOG_RATIO, node), 0.0)
-        store(nodes, (STAND_IN_RATIO, node), 0.0)
+        if node < root:
+            store(nodes, (STAND_IN_RATIO, node), 0.0)
     for unit in range(tree.starts[1]):
         # The parameter's own population density is common to both, so it cancels.
         standardise(units, state.inverse_sd, unit, units[Z], scratch)

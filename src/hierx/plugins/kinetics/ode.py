@@ -75,6 +75,9 @@ class OdeModel(DosedModel):
             raise InputError(f"{where}: time {first:g} is before `start_time`. Lower that, or ignore the row.")
         return unit
 
+    def cost(self) -> float:
+        return 2000.0
+
     def bind(self, units: Sequence[Unit]) -> Batch:
         names, settings, rows = self._names(), self._settings(), self._frame_rows()
         compartments = self._compartments_in(units)
