@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint
+.PHONY: demo test lint docs
 
 demo: .venv/.installed
 	$(BIN)/hierx run examples/aspart/study.toml --out results
@@ -13,6 +13,9 @@ lint: .venv/.developing
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+
+docs: .venv/.developing
+	$(BIN)/mkdocs build --strict
 
 .venv/.installed: pyproject.toml
 	$(PYTHON) -m venv .venv

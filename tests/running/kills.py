@@ -1,4 +1,7 @@
-"""Stop runs at random moments, and check what each leaves. Run it as `python tests/running/kills.py [COUNT] [SIGNAL]`."""
+"""Stop runs at random moments, and check what each leaves.
+
+Run it as `python tests/running/kills.py [COUNT] [SIGKILL or SIGINT]`.
+"""
 
 import random
 import shutil

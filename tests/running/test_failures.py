@@ -66,7 +66,8 @@ def test_bad_input_gets_one_message_and_leaves_earlier_results(study, out, sampl
     before = everything(out)
     edit(study.with_name(file), old, new)
     result = run(study, out)
-    assert (result.exit_code, result.stdout, result.stderr.count("Error: ") >= 1) == (2, "", True)
+    assert (result.exit_code, result.stdout) == (2, "")
+    assert [line.startswith("Error: ") for line in result.stderr.splitlines()].count(True) == 1
     assert all(word in result.stderr for word in words), result.stderr
     assert not sampled
     assert everything(out) == before

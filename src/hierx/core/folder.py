@@ -69,9 +69,8 @@ def _published(folder: Path) -> list[str]:
     """The folder may be someone else's, so a name that leads out of it is ignored."""
     manifest, inside = folder / MANIFEST, folder.resolve()
     names = manifest.read_text(encoding="utf-8", errors="replace").splitlines() if manifest.exists() else []
-    return [
-        name for name in names if (folder / name).is_file() and (folder / name).parent.resolve().is_relative_to(inside)
-    ]
+    present = (name for name in names if (folder / name).is_file())
+    return [name for name in present if (folder / name).parent.resolve().is_relative_to(inside)]
 
 
 def _move_aside(path: Path) -> None:

@@ -47,9 +47,8 @@ def _plugin_code(files: Sequence[str]) -> dict[str, bytes]:
     from hierx.core.loading import import_plugin_files
 
     with _IMPORTING:
-        return {
-            file: vars(each)["__hierx_code__"] for file, each in zip(files, import_plugin_files(files), strict=True)
-        }
+        modules = import_plugin_files(files)
+    return {file: vars(module)["__hierx_code__"] for file, module in zip(files, modules, strict=True)}
 
 
 def _prepare(plugin_code: Mapping[str, bytes], engine: bytes | None) -> None:
@@ -108,7 +107,8 @@ class Workers:
             client = self._exits.enter_context(distributed.Client(self.scheduler, set_as_default=False))
         except (ImportError, OSError, ValueError) as error:
             raise InputError(
-                f"sampling.scheduler: cannot use Dask at {self.scheduler}: {error}. Is `distributed` installed, and the scheduler running?"
+                f"sampling.scheduler: cannot use Dask at {self.scheduler}: {error}. "
+                "Is `distributed` installed, and the scheduler running?"
             ) from None
         self._executor, self.count = client.get_executor(pure=False), max(128, sum(client.nthreads().values()))
         self._engine, self._lost = engine_code(), (*self._lost, distributed.KilledWorker)
@@ -125,7 +125,7 @@ class Workers:
     def map(
         self, function: Callable[..., Any], tasks: Sequence[tuple[Any, ...]], seconds_each: float = 0.0
     ) -> Iterator[tuple[int, Any]]:
-        """Each task's position and result, as it finishes. `seconds_each` is a guess; without one, the first tasks are timed."""
+        """Each task's position and result, as it finishes. With no guess of `seconds_each`, the first are timed."""
         waiting = list(enumerate(tasks))[::-1]
         guessed = seconds_each * (len(tasks) - 1) > WORTH_STARTING
         if guessed:
