@@ -19,9 +19,9 @@ HYPERPRIORS = {
         "coefficient": {"kind": "normal", "sd": 10},
     }
 }
-SATURABLE = {"vmax": 10.0, "km": 5.0, "v": 20.0, "ka": 1.2}
+SATURABLE = {"vmax": 15.0, "km": 3.0, "v": 20.0, "ka": 1.2}
 TYPICAL = np.log(list(SATURABLE.values()))
-TIMES = np.array([0.25, 0.5, 1, 2, 3, 4, 6, 8, 12, 16, 20, 24])
+TIMES = np.array([0.25, 0.5, 1, 2, 3, 4, 6, 9, 12, 16, 20, 24])
 
 
 def uniform(high):
@@ -106,14 +106,12 @@ def right_hand_side(bench):
 @case
 def michaelis_menten(bench):
     """A simulated study with four population models, from raw data, beside Stan."""
-    rng, n_subjects = np.random.default_rng(1), bench.size(10, 3)
+    rng, n_subjects = np.random.default_rng(1), bench.size(6, 3)
     units = pd.DataFrame({"id": np.arange(2 * n_subjects) // 2, "period": np.arange(2 * n_subjects) % 2})
-    dose, size = np.where(units.period, 250.0, 150.0), rng.normal(0, 0.2, n_subjects).repeat(2)
-    z = rng.normal(TYPICAL, 0.2, (n_subjects, 4)).repeat(2, axis=0) + rng.normal(0, 0.25, (len(units), 4))
+    dose, size = np.where(units.period, 250.0, 200.0), rng.normal(0, 0.2, n_subjects).repeat(2)
+    z = rng.normal(TYPICAL, 0.15, (n_subjects, 4)).repeat(2, axis=0) + rng.normal(0, 0.2, (len(units), 4))
     z[:, 2] += size
-    y = rng.lognormal(
-        np.log([_saturable_curve(np.exp(row), amount) for row, amount in zip(z, dose, strict=True)]), 0.05
-    )
+    y = rng.lognormal(np.log([_saturable_curve(np.exp(row), amount) for row, amount in zip(z, dose, strict=True)]), 0.1)
     populations = {
         name + suffix: {"structure": {"kind": "nested", "levels": levels}, "include": include}
         for name, levels in (("one", []), ("two", ["id"]))
