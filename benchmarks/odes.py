@@ -130,7 +130,7 @@ def michaelis_menten(bench):
         data = {"N": len(units), "T": TIMES.size, "L": len(levels) + 1, "K": n_effects, "times": TIMES, "y": y}
         data |= {"dose": dose, "x": (size - size.mean())[:, None][:, :n_effects], "centre": TYPICAL}
         names = population_terms(SATURABLE, levels) | ({("v", "size"): "effect[1]"} if n_effects else {})
-        peer = stan(bench, "michaelis_menten", data, 150, 200).named(names)
+        peer = stan(bench, "michaelis_menten", data, 200, 400).named(names)
         agree_with(bench, name, estimates(out, name), peer)
         theirs += peer.seconds_to(1000)
     bench.ratio("Stan / hierx, to ESS 1,000", theirs, usage.cpu, least=20)
