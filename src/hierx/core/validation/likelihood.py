@@ -9,7 +9,7 @@ from hierx.core.stage2.cohort import Cohort, LogFit
 from hierx.core.stage2.state import Z
 from hierx.core.validation.predictive import Predictive, States
 
-CANDIDATES = 6  # for each unit, path and state
+CANDIDATES = 16  # for each unit, path and state
 STORED_CANDIDATES = 48  # where there is no likelihood, and they come from the pool
 PATHS = 4  # through a fold of several units
 

@@ -11,7 +11,7 @@ from hierx.core.stage2.chains import Chains
 from hierx.core.stage2.state import MEAN, OFFSET, ROOT_PRECISION
 from hierx.core.stage2.tree import GIBBS, PARENT, PRECISION, PRIOR_PRECISION, Tree
 
-THINNING = 2
+THINNING = 3
 
 
 @dataclass(frozen=True, eq=False)

@@ -22,11 +22,13 @@ from hierx.core.validation.predictive import by_chain, record
 BATCH = 128  # states from each chain at a time
 BATCH_VALUES = 3_000_000  # fewer states in a batch, where the cohort is large
 FIRST_STATES = 256  # from each chain, before the first look
+REFIT_STATES = 500  # what a refit usually takes
 MAX_REWEIGHTED_STATES = 8192
 MAX_REFITTED_STATES = 16384
-MAX_PARETO_K = 0.6
-SETTLING_SWEEPS = 60  # after a fold is left out
+MAX_PARETO_K = 0.7
+SETTLING_SWEEPS = 50  # after a fold is left out
 PREDICTED_DRAWS = 4096
+EFFORT = 0.34
 
 
 @dataclass(frozen=True, eq=False)
@@ -83,13 +85,15 @@ class _Scorer:
         self.parameters = [each for each in design.parameters if not each.shared]
         self.chains = Chains(fitted, design, route, self.rng)
         self.chains.warm_up()
+        for hierarchy in self.chains.hierarchies:  # scores hang less on the slowest SD than its own estimate does
+            hierarchy.effort = EFFORT if hierarchy.design.residual else 1.0
         self.batch = int(np.clip(BATCH_VALUES / self.chains.state.units[0].size, 16, BATCH))
         pilot = record(self.chains, self.batch)
         self.likelihood = FoldLikelihood(cohort, self.chains, pilot if self.is_joint_model else None, self.rng)
 
     def _run(self, states: int, folds: list[tuple[IntArray, _Evidence]], keep_current: bool) -> None:
-        for _ in range(-(-states // self.batch)):
-            recorded = record(self.chains, self.batch)
+        for start in range(0, states, self.batch):
+            recorded = record(self.chains, min(self.batch, states - start))
             for fold, evidence in folds:
                 evidence.add(*self.likelihood.estimate(recorded, fold, keep_current))
 
@@ -97,6 +101,7 @@ class _Scorer:
         """Run the full fit on, for as long as that is cheaper than refitting the folds that it could still settle."""
         evidence, settled = [_Evidence() for _ in folds], dict[int, tuple[float, float]]()
         waiting, done, more = list(range(len(folds))), 0, FIRST_STATES
+        target = self.options.score_error
         while waiting and self.is_joint_model and not self.options.refit:
             self._run(more, [(folds[index], evidence[index]) for index in waiting], keep_current=True)
             done += more
@@ -105,17 +110,22 @@ class _Scorer:
                 log_weight = -evidence[index].values
                 log_mean, error = _log_mean(log_weight)
                 shape = diagnostics.pareto_k(log_weight)
-                if error <= self.options.score_error and shape <= MAX_PARETO_K:
+                if error <= target and shape <= MAX_PARETO_K:
                     settled[index] = -log_mean, error
-                elif shape <= MAX_PARETO_K + 0.15 and error < 3 * self.options.score_error:
-                    hopeful.append(index)
-            more = done
-            waiting = hopeful if len(hopeful) * FIRST_STATES > more and done < MAX_REWEIGHTED_STATES else []
+                elif shape <= MAX_PARETO_K + 0.1:
+                    hopeful.append(error)
+            more = done // 2 if done > 2 * FIRST_STATES else done
+            worthwhile = sum(error**2 * done < target**2 * (done + 2 * more) for error in hopeful) * REFIT_STATES > more
+            waiting = (
+                [index for index in waiting if index not in settled]
+                if worthwhile and done < MAX_REWEIGHTED_STATES
+                else []
+            )
         return evidence, settled
 
     def refit(self, fold: IntArray, full: _Evidence) -> tuple[_Evidence, float, float]:
         """Fit without the fold, from a warm start. The score bridges that fit and the full one."""
-        evidence, done, more = _Evidence(), 0, FIRST_STATES
+        evidence, done, more = _Evidence(), 0, FIRST_STATES if self.options.refit else FIRST_STATES // 2
         while True:
             with self.chains.without(fold):
                 for _ in range(SETTLING_SWEEPS):
