@@ -4,6 +4,7 @@ import importlib
 import os
 import shutil
 import sys
+import threading
 
 import pandas as pd
 import pytest
@@ -82,6 +83,10 @@ def test_a_class_in_a_notebook_is_refitted_when_it_or_its_globals_change(study, 
     assert run() == pytest.approx(first / 2, rel=0.02)
     exec(MODEL.replace("1 * theta", "4 * theta"), cell)
     assert run() == pytest.approx(first / 4, rel=0.02)
+    cell["LOCK"] = threading.Lock()
+    exec(MODEL.replace("1 * theta", "bool(LOCK) * theta"), cell)
+    with pytest.raises(hierx.InputError, match="Straight uses a value that cannot be copied"):
+        run()
 
 
 def test_a_module_edited_after_its_import_shares_no_key_with_a_later_process(study, monkeypatch):
@@ -118,6 +123,7 @@ def test_a_pandas_table_and_no_folder_give_the_same_numbers(study, reference):
 
 def test_pools_enlarged_by_an_earlier_run_change_nothing(study, reference, tmp_path):
     hierx.run(hierx.load_study(study, sampling={"target_ess": 8000}, cross_validation=None), tmp_path / "out")
+    assert sum(name.startswith("unit") for name in stored(tmp_path / "out")) > N_UNITS
     hierx.run(study, tmp_path / "out")
     assert tables(tmp_path / "out") == tables(reference)
 

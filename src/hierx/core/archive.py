@@ -102,7 +102,7 @@ def _encode(value: Any, arrays: list[Any]) -> Any:
     if isinstance(value, pd.DataFrame):
         return {"table": [[name, _encode_column(column, arrays)] for name, column in value.items()]}
     if is_dataclass(value) or hasattr(value, "_fields"):
-        names = value._fields if isinstance(value, tuple) else [each.name for each in fields(value)]
+        names = getattr(value, "_fields", None) or [each.name for each in fields(value)]
         return {type(value).__name__: [[name, _encode(getattr(value, name), arrays)] for name in names]}
     if isinstance(value, Mapping):
         return {"dict": [[_encode(key, arrays), _encode(each, arrays)] for key, each in value.items()]}

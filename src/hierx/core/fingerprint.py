@@ -7,11 +7,14 @@ from collections.abc import Mapping
 from dataclasses import fields, is_dataclass
 from functools import cache
 from pathlib import Path
+from pickle import PicklingError
 from typing import Any
 
 import cloudpickle
 import numpy as np
 from pydantic import BaseModel
+
+from hierx.core.exceptions import InputError
 
 CORE = Path(__file__).parent
 STARTED = time.time()
@@ -88,7 +91,13 @@ def _doubt(folder: Path, pattern: str) -> bytes:
 
 def _from_memory(cls: type) -> bytes:
     """A class from a script or a notebook, with the globals that it uses. This differs between processes."""
-    return hashlib.sha256(cloudpickle.dumps(cls)).digest()
+    try:
+        return hashlib.sha256(cloudpickle.dumps(cls)).digest()
+    except (TypeError, PicklingError) as error:
+        raise InputError(
+            f"the plugin {cls.__name__} uses a value that cannot be copied to a worker: {error}. "
+            "Make that value inside the method, or move the class to a file under `plugins`."
+        ) from None
 
 
 @cache
