@@ -47,7 +47,7 @@ def eager_map(self, function, tasks, *_):
 
 def write_study(folder, n_units=N_UNITS):
     folder.mkdir(exist_ok=True)
-    lines(n_units).to_csv(folder / "data.csv", index=False)
+    lines(n_units).round(4).to_csv(folder / "data.csv", index=False)
     (folder / "model.py").write_text(MODEL)
     (folder / "study.toml").write_text(STUDY)
     return folder / "study.toml"

@@ -1,9 +1,11 @@
 """The command line: it parses arguments, calls the public API and prints."""
 
+import _thread
 import errno
 import io
 import os
 import sys
+import threading
 from collections.abc import Callable
 from functools import wraps
 from pathlib import Path
@@ -35,6 +37,14 @@ def _stop(message: str, status: int) -> NoReturn:
     raise typer.Exit(status)
 
 
+def _repeat_lost_interrupt(unraisable: "sys.UnraisableHookArgs") -> None:
+    """Python drops an exception that is raised in a callback from C, as Ctrl-C often is while numba compiles."""
+    if unraisable.exc_type is KeyboardInterrupt:
+        threading.Timer(0.01, _thread.interrupt_main).start()
+    else:
+        sys.__unraisablehook__(unraisable)
+
+
 def command(function: Callable[..., None]) -> Callable[..., None]:
     """Register a command that ends with one message, and no traceback, on bad input or when it is stopped."""
 
@@ -42,6 +52,7 @@ def command(function: Callable[..., None]) -> Callable[..., None]:
     def guarded(*arguments: Any, **options: Any) -> None:
         if isinstance(sys.stdout, io.TextIOWrapper):
             sys.stdout.reconfigure(errors="backslashreplace")
+        hook, sys.unraisablehook = sys.unraisablehook, _repeat_lost_interrupt
         try:
             function(*arguments, **options)
         except KeyboardInterrupt:
@@ -54,6 +65,8 @@ def command(function: Callable[..., None]) -> Callable[..., None]:
             if isinstance(error, OSError) and error.errno in NO_SPACE:
                 _stop(f"Error: cannot write: {error.strerror}. Free some space. {RESUME}", 1)
             _stop(f"Error: {error}", 2)
+        finally:
+            sys.unraisablehook = hook
 
     return app.command()(guarded)
 

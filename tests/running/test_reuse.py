@@ -115,7 +115,7 @@ def test_shuffled_rows_give_the_same_numbers(study, reference, tmp_path):
 
 
 def test_a_pandas_table_and_no_folder_give_the_same_numbers(study, reference):
-    table = pd.read_csv(study.with_name("data.csv"), converters={"dv": float, "noise": float, "time": float})
+    table = pd.read_csv(study.with_name("data.csv"))
     results = hierx.run(hierx.load_study(study, observations=table))
     for name, expected in hierx.load_results(reference).tables.items():
         pd.testing.assert_frame_equal(results.tables[name], expected, check_dtype=False, check_exact=True)

@@ -38,12 +38,12 @@ def inlined(function: Function) -> Function:
     return _compile(function, forceinline=True, **_INNER)
 
 
-def _compile(function: Function, **options: bool) -> Function:
+def _compile(function: Function, **options: Any) -> Function:
     # numba notices edits to a function's own file only. Its cache file is named after the function, so
     # a digest of the modules that the function can call goes into that name.
     function.__qualname__ += "_" + _digest(function.__module__)
     fixed: dict[str, Any] = {"error_model": "numpy", "fastmath": {"contract"}, "no_cfunc_wrapper": True}
-    compiled: Any = numba.njit(nogil=True, **(fixed | options))(function)
+    compiled: Any = numba.njit(nogil=True, **fixed, **options)(function)
     with suppress(RuntimeError, AttributeError):  # no cache folder can be written, or NUMBA_DISABLE_JIT is set
         compiled.enable_caching()
     return cast(Function, compiled)
