@@ -16,8 +16,8 @@ def write_csv(table: pd.DataFrame, destination: str | Path | IO[str]) -> None:
     safe = table.copy(deep=False)
     for position, dtype in enumerate(table.dtypes):
         if dtype.kind not in "iufb":
-            safe.isetitem(position, table.iloc[:, position].astype(object).map(_inert))
-    safe.columns = [_inert(name) for name in table.columns]
+            safe.isetitem(position, table.iloc[:, position].astype(object).map(inert))
+    safe.columns = [inert(name) for name in table.columns]
     # The csv module quotes a carriage return only if it is part of the line ending.
     texts = [safe.columns, *(column for _, column in safe.select_dtypes(exclude="number").items())]
     has_return = any("\r" in str(cell) for column in texts for cell in column.unique())
@@ -25,5 +25,5 @@ def write_csv(table: pd.DataFrame, destination: str | Path | IO[str]) -> None:
     safe.to_csv(destination, index=False, float_format="%.10g", encoding="utf-8", lineterminator="\n", quoting=quoting)
 
 
-def _inert(cell: object) -> object:
+def inert(cell: object) -> object:
     return f"'{cell}" if isinstance(cell, str) and _FORMULA.match(cell) and not _NUMBER.fullmatch(cell) else cell

@@ -52,7 +52,7 @@ def load_study(path: str | Path, **overrides: Any) -> Study:
         tables = {"observations": None, "doses": None} | tables
     elif "observations" in tables:
         tables["events"] = None
-    settings = _merged(_merged(settings, overrides), {"data": tables} if tables else {})
+    settings = merged(merged(settings, overrides), {"data": tables} if tables else {})
     return _build(settings, path.parent, path, text)
 
 
@@ -103,13 +103,13 @@ def _check_models(study: Study) -> None:
                 )
 
 
-def _merged(base: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:
+def merged(base: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:
     """Tables merge key by key, except that a table of another `kind` replaces the old one."""
     result = dict(base)
     for key, new in changes.items():
         old = base.get(key)
         merge = isinstance(old, Mapping) and isinstance(new, Mapping) and new
-        result[key] = _merged(old, new) if merge and new.get("kind", old.get("kind")) == old.get("kind") else new  # type: ignore[arg-type,union-attr]
+        result[key] = merged(old, new) if merge and new.get("kind", old.get("kind")) == old.get("kind") else new  # type: ignore[arg-type,union-attr]
     return result
 
 

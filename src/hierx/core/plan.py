@@ -45,11 +45,11 @@ def plan_study(study: Study) -> Plan:
         for name in study.hyperpriors.keys() - {"all", *known}:
             raise InputError(f"hyperpriors.{name}: no parameter has that name. {choices(name, ['all', *known])}")
         for name in study.populations:
-            _check_population(plan, name)
+            check_population(plan, name)
     return plan
 
 
-def _check_population(plan: Plan, name: str) -> None:
+def check_population(plan: Plan, name: str) -> None:
     method, update = plan.study.populations[name].method, plan.fit_settings(name).update
     model = plan.stages[method].model
     design = build_design(plan.study, name, model, plan.datasets[method].covariates)

@@ -11,8 +11,8 @@ from hierx.core.csv_text import write_csv
 from hierx.core.data.dataset import Dataset
 from hierx.core.exceptions import InputError, placed
 from hierx.core.fingerprint import fingerprint
-from hierx.core.loading import _merged, load_study
-from hierx.core.plan import Plan, _check_population, plan_study
+from hierx.core.loading import merged, load_study
+from hierx.core.plan import Plan, check_population, plan_study
 from hierx.core.progress import display
 from hierx.core.stage2.design import build_design
 from hierx.core.store import open_store
@@ -116,7 +116,7 @@ def _plan_trial(settings: ComparisonSettings, scenario: ComparedScenario) -> tup
     studies = {}
     for name, method in methods.items():
         with placed(f"methods.{name}"):
-            changed = load_study(settings.study, **_merged(scenario.changes, method.changes))
+            changed = load_study(settings.study, **merged(scenario.changes, method.changes))
             studies[name] = _narrowed(changed, method)
     simulator = Simulator.of(study, scenario, [column for each in studies.values() for column in each.used_columns()])
     plans = {}
@@ -144,7 +144,7 @@ def _plan(study: Study, simulator: Simulator) -> Plan:
     # The population is checked on the scenario's design, which may have more units than the study's.
     stage = plan_study(study.model_copy(update={"populations": {}})).stages[analysis]
     plan = Plan(study, {analysis: stage}, {analysis: Dataset(layout.unit_columns, (), layout.covariates)})
-    _check_population(plan, name)
+    check_population(plan, name)
     return plan
 
 

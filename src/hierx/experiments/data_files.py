@@ -9,7 +9,7 @@ from pydantic import BaseModel
 from pydantic_core import to_jsonable_python
 
 from hierx.core.contracts.unit_model import Needs
-from hierx.core.csv_text import _inert
+from hierx.core.csv_text import inert
 from hierx.core.data.doses import OWN_INPUT
 from hierx.core.study import Study
 from hierx.core.unit import Dose, Unit
@@ -90,7 +90,7 @@ def data_settings(study: Study, layout: Layout, needs: Needs, written: bool) -> 
     settings = {
         "unit": list(layout.unit_columns),
         "columns": {role: name for role, name in study.data.columns.items() if role in needs.constants},
-        "reference": {name: _inert(each[0]) if written else each[0] for name, each in levels.items() if len(each)},
+        "reference": {name: inert(each[0]) if written else each[0] for name, each in levels.items() if len(each)},
         "clock": "restarts" if needs.doses else None,
     }
     return {key: value for key, value in settings.items() if value} | {"comments": []}

@@ -91,7 +91,7 @@ def _model_settings(model: UnitModel, table: Table, dataset: Dataset) -> dict[st
 def _error_and_priors(model: Model, dataset: Dataset) -> dict[str, Any]:
     if not (isinstance(model.plugin, CurveModel) and "route" in type(model.plugin).model_fields):
         return {}  # the defaults of the other models are in known units
-    is_sparse = len(dataset.units) > 1 and np.median([len(unit) for unit in dataset.units]) <= len(model.names)
+    is_sparse = len(dataset.units) > 1 and np.median([len(unit) for unit in dataset.units]) < 1.5 * len(model.names)
     priors = {name: prior for name, prior in _scaled_priors(dataset).items() if name in model.names}
     return {"error": {"kind": model.plugin.error.kind, "shared": bool(is_sparse)}, "priors": priors}
 

@@ -64,7 +64,7 @@ def check_findings(outcome: Outcome) -> Iterator[Finding]:
             f"The store had {counted(len(damaged), 'damaged file')}, whose work was done again: {listed(damaged, 3)}.",
         )
     for analysis in outcome.analyses.values():
-        yield from _stage1_findings(analysis, outcome.study.sampling.pool_ess)
+        yield from _stage1_findings(analysis)
     for name, reason in outcome.failed_populations.items():
         yield Finding("problem", f"Population {name!r} could not be fitted: {reason}")
     for name, population in outcome.populations.items():
@@ -72,17 +72,23 @@ def check_findings(outcome: Outcome) -> Iterator[Finding]:
         yield Finding("note", f"Population {name!r}: {_route(population)}")
 
 
-def _stage1_findings(analysis: Analysis, pool_ess: int) -> Iterator[Finding]:
+def _stage1_findings(analysis: Analysis) -> Iterator[Finding]:
     cohort, by_reason = analysis.cohort, dict[str, list[str]]()
     for key, reason in analysis.failed.items():
         by_reason.setdefault(reason, []).append("/".join(key) or "the only unit")
     for reason, labels in by_reason.items():
         yield Finding("problem", f"{analysis.name}: could not fit {listed(labels, 30)}: {reason}")
+    pool_ess = cohort.stage1.least_ess
     short = [unit.label for unit, fit in zip(cohort.units, cohort.fits, strict=True) if fit.effective_draws < pool_ess]
     if short and cohort.model.has_likelihood:
         yield Finding(
             "problem",
             f"{analysis.name}: the pools of {listed(short)} have fewer than {pool_ess:,} effective draws. See pools.csv.",
+        )
+    if small := sum(pool_ess <= fit.effective_draws < cohort.stage1.pool_ess for fit in cohort.fits):
+        yield Finding(
+            "note",
+            f"{analysis.name}: {counted(small, 'pool')} kept small, as with a shared error they only start the chains. See pools.csv.",
         )
     fresh = len(cohort) - analysis.reused
     yield Finding(

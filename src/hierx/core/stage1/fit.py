@@ -20,6 +20,8 @@ from hierx.core.unit import Unit
 MAX_ROUNDS = 9
 SKETCH = 256
 OUTLINE_COMPONENTS = 4
+STARTING_ESS = 200
+AFFORDABLE = 5e8  # nanoseconds of likelihood, for a pool that is only a start
 
 
 @dataclass(frozen=True, eq=False)
@@ -72,6 +74,11 @@ class Stage1:
     seed: int
     pool_ess: int
 
+    @property
+    def least_ess(self) -> int:
+        """With a shared error, population models use the pools only to start from, so a dear one may stay small."""
+        return min(self.pool_ess, STARTING_ESS) if self.model.shared else self.pool_ess
+
     def fit(self, unit: Unit) -> tuple[UnitFit, Pool | None]:
         """Raises FitError for a unit that cannot be fitted."""
         rng = generator(self.seed, "tune", unit.key)
@@ -119,18 +126,21 @@ class Stage1:
     def _fill(self, target: UnitTarget, rng: np.random.Generator) -> tuple[Tuning, Pool, float]:
         tuning = self._sampler.tune(target, rng)
         blocks: list[Block] = []
-        wanted = float(self.pool_ess)
+        wanted = asked = float(self.least_ess)
         for index in range(MAX_ROUNDS):
+            before, asked = target.evaluations, wanted + (asked if blocks else 0)
             blocks += self._round(target, tuning, wanted, index)
             pool = Pool.of(blocks)
             effective = pool.effective_draws()
-            if effective >= self.pool_ess or index == MAX_ROUNDS - 1:
+            projected = target.evaluations + (target.evaluations - before) * self.pool_ess / max(effective, 1)
+            goal = self.pool_ess if projected * self.model.plugin.cost() < AFFORDABLE else self.least_ess
+            if effective >= goal or index == MAX_ROUNDS - 1:
                 break
-            far_short = effective < 0.6 * self.pool_ess and index < MAX_ROUNDS - 3
+            far_short = effective < 0.6 * min(asked, goal) and index < MAX_ROUNDS - 3
             if far_short and (better := self._sampler.retune(target, tuning, blocks, rng)):
-                tuning, blocks, wanted = better, [], self.pool_ess
+                tuning, blocks, wanted = better, [], goal
             else:
-                wanted = float(np.clip(2 * (self.pool_ess - effective), self.pool_ess / 4, 2 * self.pool_ess))
+                wanted = float(np.clip(2 * (goal - effective), goal / 4, 2 * goal if index else goal))
         return tuning, pool, effective
 
     def _optimise(self, optimiser: Optimiser, target: UnitTarget, rng: np.random.Generator) -> UnitFit:
