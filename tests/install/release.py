@@ -18,6 +18,7 @@ from pathlib import Path
 
 CHECKOUT = Path(__file__).resolve().parents[2]
 CLUTTER = re.compile(r"__pycache__|\.(pyc|nbi|nbc|h5)$|/results/|/store/|_cache/|\.venv/")
+QUICKER = "score_error = 1\n\n[sampling]\ntarget_ess = 300\n"  # the study ends with its [cross_validation] table
 
 
 def run(*command, **options):
@@ -69,11 +70,13 @@ def run_example(folder, requirement):
     run("chmod", "-R", "a+rX,a-w", folder / "venv")
     try:
         hierx("example", "aspart", "aspart")
+        with (home / "aspart" / "study.toml").open("a") as study:
+            study.write(QUICKER)
         assert "Compiling" in hierx("run", "aspart/study.toml", "--out", "results")
         assert (home / "results" / "report.html").exists()
         assert (cached := compiled())
         assert not hierx("run", "aspart/study.toml", "--out", "results"), "a second run did some work"
-        assert "Compiling" not in hierx("run", "aspart/first_look.toml", "--out", "elsewhere")
+        assert "Compiling" not in hierx("run", "aspart/main_effects.toml", "--out", "elsewhere")
         assert compiled() == cached
     except subprocess.CalledProcessError as error:
         sys.exit(f"{error.stderr}{error}")
