@@ -59,7 +59,7 @@ def cheap(monkeypatch):
         changes = {"sampling": EFFORT, "report": False}
         if settings.get("cross_validation") is not None:
             changes["cross_validation"] = {"score_error": 10}
-        return build(loading._merged(settings, changes), *arguments)
+        return build(loading.merged(settings, changes), *arguments)
 
     monkeypatch.setattr(loading, "_build", with_little_effort)
 
@@ -72,6 +72,8 @@ def run_line(line, monkeypatch):
     arguments = [FEWER.get(before, word) for before, word in zip(words, given, strict=False)]
     match Path(program).name:
         case "hierx":
+            if arguments[0] == "export":
+                pytest.importorskip("arviz")
             arguments += ["--replicates", "2"] * (arguments[0] == "compare")
             result = CliRunner().invoke(app, arguments, catch_exceptions=False)
             assert result.exit_code in (0, 3), f"{line}\n{result.output}"
@@ -104,7 +106,7 @@ def check_toml(settings, code):
             base |= {"model": {"kind": "minimal_model"}}
         if "cross_validation" in settings:
             base |= {"populations": {"main": {}}}
-        hierx.build_study(loading._merged(base, settings))
+        hierx.build_study(loading.merged(base, settings))
 
 
 @pytest.mark.parametrize("page", [page for page in PAGES if page.name not in OWN_TESTS], ids=lambda page: page.name)
@@ -123,7 +125,7 @@ def test_the_pages_examples_run(page, template, cheap, tmp_path, monkeypatch):
             for line in re.split(r"\n|&&", block.replace("\\\n", " ")):
                 run_line(line.strip(), monkeypatch)
         elif language == "toml" and home and first:
-            hierx.check(hierx.build_study(loading._merged(first, tomllib.loads(block)), home[1]))
+            hierx.check(hierx.build_study(loading.merged(first, tomllib.loads(block)), home[1]))
         elif language == "toml" and home:
             first = tomllib.loads(block)
             assert set(hierx.run(hierx.build_study(first, home[1])).population_draws) == set(
