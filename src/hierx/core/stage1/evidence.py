@@ -21,11 +21,18 @@ def log_evidence(target: UnitTarget, z: FloatArray, rng: np.random.Generator) ->
     return bridge(posterior, proposal)
 
 
-def bridge(posterior: FloatArray, proposal: FloatArray) -> float:
+def bridge_terms(first: FloatArray, second: FloatArray, estimate: float) -> tuple[FloatArray, FloatArray]:
+    """The logs of what the optimal bridge averages over each sample. The larger sample does more of the work."""
+    shift = estimate + np.log(second.size / first.size)
+    return -np.logaddexp(first, shift), second - np.logaddexp(second, shift)
+
+
+def bridge(first: FloatArray, second: FloatArray) -> float:
     """The log ratio of two densities' integrals, from their log ratio at draws from the first and from the second."""
-    estimate = float(np.median(posterior))
-    for _ in range(30):
-        above = log_sum_exp(proposal - np.logaddexp(proposal, estimate)) - np.log(proposal.size)
-        below = log_sum_exp(-np.logaddexp(posterior, estimate)) - np.log(posterior.size)
-        estimate = float(above - below)
+    estimate = float(np.median(first))
+    for _ in range(100):
+        below, above = (log_sum_exp(terms) - np.log(terms.size) for terms in bridge_terms(first, second, estimate))
+        previous, estimate = estimate, float(above - below)
+        if not abs(estimate - previous) > 1e-4:
+            break
     return estimate

@@ -86,10 +86,9 @@ class Chains:
             self._log_fit = cohort.log_fit(self.exact_units)
             self._boldness = np.ones(n_units)
             outlines = [fit.outline for fit in cohort.fits if fit.outline]
-            subsets = self.free, np.flatnonzero(~self.modelled)
-            self._whole_outlines, self._nuisance_outlines = (
-                exact.Outlines.of(outlines, each) if each.size else None for each in subsets
-            )
+            subsets = self.free, np.flatnonzero(~self.modelled), np.flatnonzero(self.has_residual)
+            whole, nuisance, varying = (exact.Outlines.of(outlines, each) if each.size else None for each in subsets)
+            self._jumps = [(nuisance, False), (varying, True), (nuisance, False), (nuisance, False), (whole, False)]
             self._start_exact()
 
     def evaluate(self, z: FloatArray) -> FloatArray:
@@ -140,12 +139,13 @@ class Chains:
 
     def warm_up(self) -> None:
         """Tune the steps, and learn the sites. Nothing adapts afterwards."""
+        start = self.sweeps
         if self.exact_units.size:
             self._learn([self.state.units[Z]], final=False)
         for length in WARM_UP_WINDOWS:
             visited = []
             for sweep in range(length):
-                self.sweep(adapt=2 / np.sqrt(self.sweeps + 8))
+                self.sweep(adapt=2 / np.sqrt(self.sweeps - start + 8))
                 if (length - 1 - sweep) % 8 == 0 and sweep >= length // 2 - 1:
                     visited.append(self.state.units[Z].copy())
             if self.exact_units.size:
@@ -188,15 +188,15 @@ class Chains:
             move_pooled(self.packed, state, self.route.proposals)
         if not self.exact_units.size:
             return
-        if self._whole_outlines:
+        if self.free.size:
             exact.propose_nearby(state, self.sites, self.free, self._boldness, z, self._correction)
             self._settle(adapt)
-            if turn % 4 == 1:
+        outlines, or_population = self._jumps[turn % len(self._jumps)]
+        if outlines:
+            if or_population:
                 exact.propose_from_population(state, self.has_residual, z, self._correction)
-                self._settle()
-            elif outlines := self._whole_outlines if turn % 4 == 3 else self._nuisance_outlines:
-                exact.propose_from_outline(state, outlines, z, self._correction)
-                self._settle()
+            exact.propose_from_outline(state, outlines, or_population, z, self._correction)
+            self._settle()
         for hierarchy in self.hierarchies:
             hierarchy.carry(state, z, adapt, self.evaluate)
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from hierx.core.arrays import BoolArray, FloatArray, IntArray
 from hierx.core.compiler import allocating
-from hierx.core.lanes import WIDTH, full, load, log, normal, sqrt, store, total, uniform, where
+from hierx.core.lanes import WIDTH, exp, full, load, log, normal, sqrt, store, total, uniform, where
 from hierx.core.stage1.mixture import Mixture, density, draw_component
 from hierx.core.stage2.state import (
     EXACT,
@@ -20,8 +20,7 @@ from hierx.core.stage2.state import (
     inverse_correlation,
     standardise,
 )
-
-TAIL_FREEDOM = 6
+from hierx.core.stage2.student import chi_square, factorise, freedom_for, solve_lower, solve_upper
 
 
 class Sites(NamedTuple):
@@ -64,65 +63,59 @@ def propose_nearby(
 ) -> None:
     """A step that leaves intact a t distribution fitted to site × population: local when timid, independent when bold."""
     units, stream, size = state.units, state.stream, free.size
-    factor, vectors = np.empty((size, size, WIDTH)), np.empty((3, size, WIDTH))  # inverse SD, residual, whitened
-    freedom = TAIL_FREEDOM + size % 2
+    factor, vectors = np.empty((size, size, WIDTH)), np.empty((3, size, WIDTH))
+    inverse_sd, residuals, whitened = vectors[0], vectors[1], vectors[2]
+    freedom = freedom_for(size)
     for unit in range(z.shape[0]):
         if state.role[unit] != EXACT:
             continue
         for i in range(size):
-            inverse_sd = load(units, (ROOT_PRECISION, unit, free[i])) * load(state.inverse_sd, free[i])
-            store(vectors, (0, i), inverse_sd)
+            store(inverse_sd, i, load(units, (ROOT_PRECISION, unit, free[i])) * load(state.inverse_sd, free[i]))
             mean = load(units, (MEAN, unit, free[i])) + load(units, (OFFSET, unit, free[i]))
-            store(vectors, (1, i), inverse_sd * (load(units, (Z, unit, free[i])) - mean))
+            store(residuals, i, load(inverse_sd, i) * (load(units, (Z, unit, free[i])) - mean))
         # With precision L L′ and gradient g at the current point, that point whitens to −L⁻¹ g.
-        before = full(0.0)
         for i in range(size):
-            whitened = full(-sites.slope[unit, free[i]])
+            descent = full(-sites.slope[unit, free[i]])
             for other in range(z.shape[1]):
-                whitened += sites.curvature[unit, free[i], other] * (
+                descent += sites.curvature[unit, free[i], other] * (
                     load(units, (Z, unit, other)) - sites.centre[unit, other]
                 )
-            for j in range(size):
-                coupling = full(0.0)
+            for j in range(size if state.whitener.size else i + 1):
+                value = full(sites.curvature[unit, free[i], free[j]])
                 if i == j or state.whitener.size:
-                    coupling = inverse_correlation(state.whitener, free[i], free[j]) * load(vectors, (0, i))
-                    whitened += coupling * load(vectors, (1, j))
-                if j <= i:
-                    value = coupling * load(vectors, (0, j)) + sites.curvature[unit, free[i], free[j]]
-                    for k in range(j):
-                        value -= load(factor, (i, k)) * load(factor, (j, k))
-                    store(factor, (i, j), 1.0 / sqrt(value) if i == j else value * load(factor, (j, j)))
-            for k in range(i):
-                whitened -= load(factor, (i, k)) * load(vectors, (2, k))
-            whitened *= load(factor, (i, i))
-            store(vectors, (2, i), whitened)
-            before += whitened * whitened
-        product = full(1.0)
-        for _ in range((size + freedom) // 2):
-            product *= uniform(stream)
-        stretch = boldness[unit] * sqrt(-0.5 * (freedom + before) / log(product))
-        after, kept = full(0.0), np.sqrt(1 - boldness[unit] ** 2)
+                    coupling = inverse_correlation(state.whitener, free[i], free[j]) * load(inverse_sd, i)
+                    descent += coupling * load(residuals, j)
+                    value += coupling * load(inverse_sd, j)
+                store(factor, (i, j), value)
+            store(whitened, i, descent)
+        factorise(factor)
+        before, after = solve_lower(factor, whitened), full(0.0)
+        stretch = boldness[unit] * sqrt((freedom + before) / chi_square(size + freedom, stream))
+        for i in range(size):
+            value = np.sqrt(1 - boldness[unit] ** 2) * load(whitened, i) + stretch * normal(stream)
+            after += value * value
+            store(whitened, i, value - load(whitened, i))
+        solve_upper(factor, whitened)
         for other in range(z.shape[1]):
             store(z, (unit, other), load(units, (Z, unit, other)))
-        for i in range(size - 1, -1, -1):
-            whitened = kept * load(vectors, (2, i)) + stretch * normal(stream)
-            after += whitened * whitened
-            step = whitened - load(vectors, (2, i))
-            for k in range(i + 1, size):
-                step -= load(factor, (k, i)) * load(vectors, (2, k))
-            step *= load(factor, (i, i))
-            store(vectors, (2, i), step)
-            store(z, (unit, free[i]), load(z, (unit, free[i])) + step)
+        for i in range(size):
+            store(z, (unit, free[i]), load(z, (unit, free[i])) + load(whitened, i))
         store(correction, unit, 0.5 * (freedom + size) * log((freedom + after) / (freedom + before)))
 
 
 @allocating
-def propose_from_outline(state: State, outlines: Outlines, z: FloatArray, correction: FloatArray) -> None:
-    """A fresh draw of some parameters from the unit's stage-1 outline, which can cross between modes."""
+def propose_from_outline(
+    state: State, outlines: Outlines, or_population: bool, z: FloatArray, correction: FloatArray
+) -> None:
+    """A fresh draw of some parameters from the unit's stage-1 outline, which can cross between modes.
+
+    With `or_population`, z holds draws from the population, and half of them are kept. That mixture can leave a mode
+    that the population makes improbable for one that the unit's own data do.
+    """
     parameters, weights, heights, means, factors = outlines
-    units, stream = state.units, state.stream
+    units, stream, current = state.units, state.stream, state.units[Z]
     point, work = np.empty((parameters.size, WIDTH)), np.empty((1, parameters.size + 2, WIDTH))
-    first = np.int64(0)
+    residuals, densities = np.empty((z.shape[1], WIDTH)), np.empty((2, WIDTH))
     for unit in range(z.shape[0]):
         if state.role[unit] != EXACT:
             continue
@@ -131,20 +124,34 @@ def propose_from_outline(state: State, outlines: Outlines, z: FloatArray, correc
         while chance > 0 and component < weights.shape[1] - 1:
             component += 1
             chance -= weights[unit, component]
+        draw_component(means[unit, component], factors[unit, component], stream, point, np.int64(0))
+        kept = uniform(stream) < 0.5 * or_population
         for i in range(parameters.size):
-            store(point, i, load(units, (Z, unit, parameters[i])))
-        before = density(means[unit], factors[unit], heights[unit], point, first, work)
-        draw_component(means[unit, component], factors[unit, component], stream, point, first)
-        store(correction, unit, log(before / density(means[unit], factors[unit], heights[unit], point, first, work)))
+            store(point, i, where(kept, load(z, (unit, parameters[i])), load(point, i)))
         for other in range(z.shape[1]):
-            store(z, (unit, other), load(units, (Z, unit, other)))
+            store(z, (unit, other), load(current, (unit, other)))
         for i in range(parameters.size):
             store(z, (unit, parameters[i]), load(point, i))
+        for end in range(2):
+            at = z if end else current
+            peak = full(1.0 * or_population)
+            for i in range(parameters.size):
+                own = parameters[i]
+                store(point, i, load(at, (unit, own)))
+                peak *= load(units, (ROOT_PRECISION, unit, own)) * load(state.inverse_sd, own) * (2 * np.pi) ** -0.5
+                if state.whitener.size:
+                    peak *= load(state.whitener, (own, own))
+            value = density(means[unit], factors[unit], heights[unit], point, np.int64(0), work)
+            if or_population:
+                standardise(units, state.inverse_sd, unit, at, residuals)
+                value += peak * exp(-half_distance(state.whitener, residuals))
+            store(densities, end, value)
+        store(correction, unit, log(load(densities, 0) / load(densities, 1)))
 
 
 @allocating
 def propose_from_population(state: State, has_residual: BoolArray, z: FloatArray, correction: FloatArray) -> None:
-    """A fresh draw from the population, which can find a mode that the unit's own data made improbable."""
+    """A fresh draw from the population, of each parameter that has a residual."""
     units, whitener = state.units, state.whitener
     residuals = np.empty((z.shape[1], WIDTH))
     for unit in range(z.shape[0]):

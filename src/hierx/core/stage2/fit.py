@@ -22,6 +22,7 @@ from hierx.core.study import Update
 
 PILOT_SWEEPS = 128
 MAX_ROUTES = 6
+MAX_RESTARTS = 3
 SLOW = 80  # sweeps for each effective draw, past which the exact sampler's extra moves are cheaper
 KEPT_VALUES = 4_000_000  # of the units' draws, in the results
 
@@ -137,7 +138,7 @@ class _Search:
     def _sample(self, trace: Trace, last: bool) -> Route | tuple[Draws, Precision]:
         target, most, route = self.settings.target_ess, self.settings.max_sweeps, trace.chains.route
         pooled = self.checked and not route.exact.all()
-        length = max(250, 3 * target // 10)
+        length, restarts = max(250, 3 * target // 10), 0
         while True:
             trace.extend(min(length, most) - trace.sweeps)
             draws = trace.draws()
@@ -148,6 +149,16 @@ class _Search:
                 or (trace.sweeps > 10 * target and precision.shortfall * trace.sweeps > 20 * most)
             ):
                 break
+            if (
+                trace.sweeps > 2 * target
+                and restarts < MAX_RESTARTS
+                and 1.5 * measure(draws.second_half(), pooled, target).shortfall < precision.shortfall
+            ):
+                # Half the draws do better than all, so the chains had not settled when the record began.
+                trace.chains.warm_up()
+                trace.clear()
+                restarts += 1
+                continue
             if pooled and trace.sweeps > target:
                 within = within_chain_shortfall(draws, target)
                 if not last and self.may_be_exact and within * trace.sweeps * WIDTH > SLOW * max(target, 2500):

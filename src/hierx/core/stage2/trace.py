@@ -1,6 +1,6 @@
 """Record the chains, thinning evenly as they grow."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -36,10 +36,18 @@ class Draws:
     covariates: list[Label]
     included: BoolArray
 
+    def second_half(self) -> "Draws":
+        middle = self.values.shape[2] // 2
+        return replace(self, values=self.values[..., middle:], included=self.included[..., middle:])
+
 
 class Trace:
     def __init__(self, chains: Chains, target_ess: int) -> None:
-        self.chains, self.sweeps = chains, 0
+        self.chains, self._target_ess = chains, target_ess
+        self.clear()
+
+    def clear(self) -> None:
+        chains, target_ess, self.sweeps = self.chains, self._target_ess, 0
         self._population = Thinned(max(2000, 2 * target_ess))
         self._units = Thinned(
             int(np.clip(2.5e7 / chains.state.units[Z].size, 64, 400)), stride=2 if target_ess >= 500 else 1

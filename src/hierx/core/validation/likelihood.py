@@ -1,15 +1,21 @@
 """Unbiased estimates of a fold's likelihood given everything else, in each state of the chains."""
 
+import math
+
 import numpy as np
 
 from hierx.core.arrays import FloatArray, IntArray, log_sum_exp
+from hierx.core.compiler import allocating
+from hierx.core.lanes import WIDTH, Stream, exp, full, load, log, new_stream, normal, sqrt, store, uniform, where
 from hierx.core.stage1.mixture import Mixture
 from hierx.core.stage2.chains import Chains
 from hierx.core.stage2.cohort import Cohort, LogFit
+from hierx.core.stage2.sites import learn_sites
 from hierx.core.stage2.state import Z
+from hierx.core.stage2.student import FREEDOM, chi_square, factorise, solve_lower, solve_upper
 from hierx.core.validation.predictive import Predictive, States
 
-CANDIDATES = 16  # for each unit, path and state
+CANDIDATES = 8  # for each unit, path and state
 STORED_CANDIDATES = 48  # where there is no likelihood, and they come from the pool
 PATHS = 4  # through a fold of several units
 
@@ -21,13 +27,26 @@ class FoldLikelihood:
     exactly to the fit without the fold.
     """
 
-    def __init__(self, cohort: Cohort, chains: Chains, states: States | None, rng: np.random.Generator) -> None:
+    def __init__(
+        self, cohort: Cohort, chains: Chains, states: States, is_joint_model: bool, rng: np.random.Generator
+    ) -> None:
         """Proposals are fitted to the units' draws in `states`, which must not be used again."""
         self.cohort, self.rng, self.free = cohort, rng, chains.free
         self.varying = [int(index) for index in np.flatnonzero(chains.has_residual)]
+        self.held = np.flatnonzero(chains.modelled & ~chains.has_residual)
         self.nuisance = (~chains.modelled).astype(float)
         self._bound: dict[int, LogFit] = {}
-        self._states = states
+        self._states = states if is_joint_model else None
+        if cohort.model.has_likelihood:
+            log_fit, z = cohort.log_fit(np.arange(len(cohort))), states.units[Z]
+            visited = [
+                np.ascontiguousarray(z[..., start : start + WIDTH])
+                for start in range(0, z.shape[2], z.shape[2] // (3 * WIDTH) * WIDTH)
+            ]
+            least_spread = 0.02 * np.array([fit.sketch.std(axis=1) for fit in cohort.fits])
+            self._sites = learn_sites(lambda rows: log_fit(rows, self.nuisance), visited, least_spread)[0]
+        size, freedom = self.free.size, FREEDOM
+        self._constant = math.gamma((freedom + size) / 2) / math.gamma(freedom / 2) / (freedom * math.pi) ** (size / 2)
         self._fitted: dict[int, Mixture] = {}
 
     def _proposal(self, unit: int) -> Mixture:
@@ -48,8 +67,9 @@ class FoldLikelihood:
         predicted = np.array([predictive.draw(unit, self.rng) for unit in members])
         total = np.zeros((n_paths, predicted.shape[2]))
         for unit in members:
-            z, log_weight = self._candidates(unit, states.units[Z, unit], n_paths, keep_current)
-            log_weight += predictive.log_density(*predictive.moments(unit, n_paths), z, self.varying)
+            moments = predictive.moments(unit, n_paths)
+            z, log_weight = self._candidates(unit, states.units[Z, unit], moments, keep_current)
+            log_weight += predictive.log_density(*moments, z, self.varying)
             total += log_sum_exp(log_weight, axis=0) - np.log(len(log_weight))
             if unit != members[-1]:
                 chosen = np.argmax(log_weight + self.rng.gumbel(size=log_weight.shape), axis=0)
@@ -58,10 +78,10 @@ class FoldLikelihood:
         return log_sum_exp(total, axis=0) - np.log(n_paths), predicted
 
     def _candidates(
-        self, unit: int, current: FloatArray, n_paths: int, keep_current: bool
+        self, unit: int, current: FloatArray, moments: tuple[FloatArray, FloatArray], keep_current: bool
     ) -> tuple[FloatArray, FloatArray]:
         """z[parameter, candidate, path, state], and log (likelihood × nuisance prior / the density drawn from)."""
-        model, (n_params, n_states) = self.cohort.model, current.shape
+        model, (n_params, n_paths, n_states) = self.cohort.model, moments[0].shape
         count = 1 if not self.free.size else CANDIDATES if model.has_likelihood else STORED_CANDIDATES
         z = np.empty((n_params, count, n_paths, n_states))
         z[:] = current[:, None, None]
@@ -76,7 +96,80 @@ class FoldLikelihood:
         if self.free.size:
             proposal = self._proposal(unit)
             rows[self.free, fresh] = proposal.sample(size, self.rng)
-            log_density = proposal.log_density(rows[self.free])
+            centre, slope, curvature = (part[unit] for part in self._sites)
+            guided = np.empty((count, n_paths * n_states))
+            flat = [each.reshape(n_params, -1) for each in moments]
+            _guide(
+                centre,
+                slope,
+                curvature,
+                self.free,
+                self.held,
+                flat[0],
+                flat[1],
+                n_states * keep_current,
+                new_stream(self.rng),
+                z.reshape(n_params, count, -1),
+                guided,
+            )
+            log_density = np.log(
+                0.5 * (np.exp(proposal.log_density(rows[self.free])) + guided.ravel() * self._constant)
+            )
         if unit not in self._bound:
             self._bound[unit] = self.cohort.log_fit(np.array([unit]))
         return z, np.fmax(self._bound[unit](rows[None], self.nuisance)[0] - log_density, -np.inf).reshape(z.shape[1:])
+
+
+@allocating
+def _guide(
+    centre: FloatArray,
+    slope: FloatArray,
+    curvature: FloatArray,
+    free: IntArray,
+    held: IntArray,
+    mean: FloatArray,
+    inverse_sd: FloatArray,
+    n_kept: int,
+    stream: Stream,
+    z: FloatArray,
+    density: FloatArray,
+) -> None:
+    """Replace half of z[parameter, candidate, state] by draws from a t fitted to the unit's site × its predictive.
+
+    Where the predictive is narrow, no other candidate falls inside it. The first `n_kept` states keep their first
+    candidate. `density` receives that t's density at every candidate, less its constant.
+    """
+    size = free.size
+    factor, vectors = np.empty((size, size, WIDTH)), np.empty((2, size, WIDTH))
+    mode, step = vectors[0], vectors[1]
+    for state in range(0, z.shape[2], WIDTH):
+        for i in range(size):
+            own = free[i]
+            precision = load(inverse_sd, (own, state)) * load(inverse_sd, (own, state))
+            gradient = slope[own] + precision * (load(mean, (own, state)) - centre[own])
+            for other in held:
+                gradient -= curvature[own, other] * (load(z, (other, 0, state)) - centre[other])
+            store(mode, i, gradient)
+            for j in range(i + 1):
+                store(factor, (i, j), curvature[own, free[j]] + precision * (1.0 if i == j else 0.0))
+        factorise(factor)
+        solve_lower(factor, mode)
+        solve_upper(factor, mode)
+        for candidate in range(z.shape[1]):
+            stretch = sqrt(FREEDOM / chi_square(FREEDOM, stream))
+            for i in range(size):
+                store(step, i, stretch * normal(stream))
+            solve_upper(factor, step)
+            replaced = uniform(stream) < (0.5 if candidate or state >= n_kept else 0.0)
+            for i in range(size):
+                middle, place = centre[free[i]] + load(mode, i), (free[i], candidate, state)
+                store(z, place, where(replaced, middle + load(step, i), load(z, place)))
+                store(step, i, load(z, place) - middle)
+            distance, height = full(0.0), full(1.0)
+            for i in range(size):
+                value = load(step, i) / load(factor, (i, i))
+                for k in range(i + 1, size):
+                    value += load(factor, (k, i)) * load(step, k)
+                distance += value * value
+                height *= load(factor, (i, i))
+            store(density, (candidate, state), exp(-0.5 * (FREEDOM + size) * log(1.0 + distance / FREEDOM)) / height)

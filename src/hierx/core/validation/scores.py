@@ -9,7 +9,7 @@ from hierx.core import diagnostics
 from hierx.core.arrays import FloatArray, IntArray, log_sum_exp, normalised
 from hierx.core.lanes import WIDTH
 from hierx.core.randomness import generator, resample
-from hierx.core.stage1.evidence import bridge
+from hierx.core.stage1.evidence import bridge, bridge_terms
 from hierx.core.stage2.chains import Chains, Route
 from hierx.core.stage2.cohort import Cohort
 from hierx.core.stage2.design import Design
@@ -22,11 +22,11 @@ from hierx.core.validation.predictive import by_chain, record
 BATCH = 128  # states from each chain at a time
 BATCH_VALUES = 3_000_000  # fewer states in a batch, where the cohort is large
 FIRST_STATES = 256  # from each chain, before the first look
-REFIT_STATES = 500  # what a refit usually takes
+REFIT_STATES = 60  # about what a longer full fit saves each imprecise fold
 MAX_REWEIGHTED_STATES = 8192
 MAX_REFITTED_STATES = 16384
-MAX_PARETO_K = 0.7
-SETTLING_SWEEPS = 50  # after a fold is left out
+MAX_PARETO_K = 0.45  # above a half, the weights have no variance, and their reported error is too small
+SETTLING_SWEEPS = 36  # after a fold is left out
 PREDICTED_DRAWS = 4096
 EFFORT = 0.34
 
@@ -68,10 +68,9 @@ def _log_mean(log_values: FloatArray) -> tuple[float, float]:
 
 
 def _bridged(full: FloatArray, without: FloatArray) -> tuple[float, float]:
-    """The score from both fits at once. Its weights are bounded, so it holds for an outlier that defeats either alone."""
+    """The score from both fits at once, and its error. Its weights are bounded, unlike either fit's own."""
     score = bridge(full, without)
-    errors = _log_mean(without - np.logaddexp(without, score))[1], _log_mean(-np.logaddexp(full, score))[1]
-    return score, float(np.hypot(*errors))
+    return score, float(np.hypot(*(_log_mean(terms)[1] for terms in bridge_terms(full, without, score))))
 
 
 class _Scorer:
@@ -81,7 +80,8 @@ class _Scorer:
         self.cohort, self.options = cohort, options
         self.rng = generator(settings.seed, "validation", design.name)
         fitted, design = simplified(cohort, design, settings.update)
-        self.is_joint_model = fitted is cohort  # a shortcut's fit cannot be reweighted by the true likelihood
+        # Reweighting needs the true likelihood, and a fit that used it.
+        self.is_joint_model = fitted is cohort and cohort.model.has_likelihood
         self.parameters = [each for each in design.parameters if not each.shared]
         self.chains = Chains(fitted, design, route, self.rng)
         self.chains.warm_up()
@@ -89,7 +89,7 @@ class _Scorer:
             hierarchy.effort = EFFORT if hierarchy.design.residual else 1.0
         self.batch = int(np.clip(BATCH_VALUES / self.chains.state.units[0].size, 16, BATCH))
         pilot = record(self.chains, self.batch)
-        self.likelihood = FoldLikelihood(cohort, self.chains, pilot if self.is_joint_model else None, self.rng)
+        self.likelihood = FoldLikelihood(cohort, self.chains, pilot, self.is_joint_model, self.rng)
 
     def _run(self, states: int, folds: list[tuple[IntArray, _Evidence]], keep_current: bool) -> None:
         for start in range(0, states, self.batch):
@@ -112,10 +112,11 @@ class _Scorer:
                 shape = diagnostics.pareto_k(log_weight)
                 if error <= target and shape <= MAX_PARETO_K:
                     settled[index] = -log_mean, error
-                elif shape <= MAX_PARETO_K + 0.1:
+                else:
                     hopeful.append(error)
             more = done // 2 if done > 2 * FIRST_STATES else done
-            worthwhile = sum(error**2 * done < target**2 * (done + 2 * more) for error in hopeful) * REFIT_STATES > more
+            # A longer full fit also shortens the refits that are bridged to it.
+            worthwhile = sum(error > target for error in hopeful) * REFIT_STATES > more
             waiting = (
                 [index for index in waiting if index not in settled]
                 if worthwhile and done < MAX_REWEIGHTED_STATES
@@ -125,7 +126,7 @@ class _Scorer:
 
     def refit(self, fold: IntArray, full: _Evidence) -> tuple[_Evidence, float, float]:
         """Fit without the fold, from a warm start. The score bridges that fit and the full one."""
-        evidence, done, more = _Evidence(), 0, FIRST_STATES if self.options.refit else FIRST_STATES // 2
+        evidence, done, more = _Evidence(), 0, FIRST_STATES if self.options.refit else FIRST_STATES // 4
         while True:
             with self.chains.without(fold):
                 for _ in range(SETTLING_SWEEPS):
