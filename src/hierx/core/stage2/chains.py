@@ -118,24 +118,42 @@ class Chains:
         )
 
     @contextmanager
-    def without(self, units: IntArray) -> Iterator[None]:
-        """Leave these units out, so that they hold draws from their predictive. Afterwards the chains are as before."""
+    def _restored(self) -> Iterator[None]:
+        """Afterwards the chains are as they were before."""
         state, conditionals = self.state, list(self.conditionals)
         changing = [state.units, state.role, state.inverse_sd, state.whitener, state.fit, self.counted]
         changing += [array for hierarchy in self.hierarchies for array in hierarchy.changing()]
         changing += [self.packed.rows[: len(self.cohort)]] if self.packed else []
         saved = [array.copy() for array in changing]
         self.conditionals = deepcopy(conditionals)
-        state.role[units] = MASKED
-        for hierarchy in self.hierarchies:
-            hierarchy.release(state.role == MASKED)
-        if self._shared:
-            self.counted[self._shared] = 1 / np.count_nonzero(state.role != MASKED)
-            state.fit[:] = self.evaluate(state.units[Z])
         yield
         for array, values in zip(changing, saved, strict=True):
             array[...] = values
         self.conditionals = conditionals
+
+    @contextmanager
+    def without(self, units: IntArray) -> Iterator[None]:
+        """Leave these units out for a while, so that they hold draws from their predictive."""
+        with self._restored():
+            state = self.state
+            state.role[units] = MASKED
+            for hierarchy in self.hierarchies:
+                hierarchy.release(state.role == MASKED)
+            if self._shared:
+                self.counted[self._shared] = 1 / np.count_nonzero(state.role != MASKED)
+                state.fit[:] = self.evaluate(state.units[Z])
+            yield
+
+    @property
+    def can_loosen(self) -> bool:
+        return bool(self.has_residual.any()) and not self._latent
+
+    @contextmanager
+    def loosened(self, units: IntArray, precision: float) -> Iterator[None]:
+        """Scale the precision of these units' residuals for a while."""
+        with self._restored():
+            self.state.units[ROOT_PRECISION, units] = np.sqrt(precision)
+            yield
 
     def warm_up(self) -> None:
         """Tune the steps, and learn the sites. Nothing adapts afterwards."""

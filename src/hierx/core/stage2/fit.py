@@ -150,7 +150,7 @@ class _Search:
             ):
                 break
             if (
-                trace.sweeps > 2 * target
+                precision.shortfall > 1.5
                 and restarts < MAX_RESTARTS
                 and 1.5 * measure(draws.second_half(), pooled, target).shortfall < precision.shortfall
             ):

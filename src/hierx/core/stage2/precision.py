@@ -11,6 +11,7 @@ from hierx.core.stage2.trace import Draws
 
 MAX_R_HAT = 1.01
 MAX_INCLUSION_ERROR = 0.01
+MEAN_SHARE = 0.5  # of the target, for the effective draws of a mean itself
 PRECISION = ("mcse_mean", "ess_bulk", "r_hat")
 
 
@@ -41,27 +42,24 @@ def measure(draws: Draws, pooled: bool, target_ess: int) -> Precision:
     scores = diagnostics.rank_normalise(values)
     r_hat = diagnostics.r_hat(values, scores)
     effective = np.where(np.isfinite(r_hat), _effective(scores, pooled), 0.0)
-    terms[~draws.selected] = np.column_stack([_error(values, pooled), effective, r_hat])
-    inclusion_error = _error(draws.included.astype(float), pooled)
-    with np.errstate(divide="ignore"):
-        shortfalls = [
-            target_ess / effective,
-            (r_hat**2 - 1) / (MAX_R_HAT**2 - 1),
-            (inclusion_error / MAX_INCLUSION_ERROR) ** 2,
-        ]
-    kind = int(np.argmax([each.max(initial=0) for each in shortfalls]))
-    index = int(shortfalls[kind].argmax())
-    if kind == 2:
-        parameter, covariate = draws.covariates[index]
-        worst = f"the inclusion of {covariate} in {parameter} has a Monte Carlo error of {inclusion_error[index]:.3f}"
+    error, inclusion_error = _error(values, pooled), _error(draws.included.astype(float), pooled)
+    terms[~draws.selected] = np.column_stack([error, effective, r_hat])
+    with np.errstate(divide="ignore", invalid="ignore"):
+        # Ranks hide a short stay far from the rest, which the mean and SD do not.
+        for_mean = np.nan_to_num(values.var(axis=(1, 2)) / error**2, nan=np.inf)
+        counts = np.concatenate([target_ess / effective, (inclusion_error / MAX_INCLUSION_ERROR) ** 2])
+        others = np.maximum((r_hat**2 - 1) / (MAX_R_HAT**2 - 1), MEAN_SHARE * target_ess / for_mean)
+    shortfalls = np.maximum(counts, np.pad(others, (0, inclusion_error.size)))
+    labels, index = [*compress(draws.terms, ~draws.selected), *draws.covariates], int(shortfalls.argmax())
+    parameter, term = labels[index]
+    if index < len(values):
+        worst = f"{term} of {parameter} has {min(effective[index], for_mean[index]):.0f} effective draws and R-hat {r_hat[index]:.3f}"
     else:
-        parameter, term = draws.terms[np.flatnonzero(~draws.selected)[index]]
-        worst = f"{term} of {parameter} has {effective[index]:.0f} effective draws and R-hat {r_hat[index]:.3f}"
+        worst = f"the inclusion of {term} in {parameter} has a Monte Carlo error of {inclusion_error[index - len(values)]:.3f}"
     by_parameter: dict[str, float] = {}
-    labels = [*compress(draws.terms, ~draws.selected), *draws.covariates]
-    for (parameter, _), shortfall in zip(labels, np.concatenate(shortfalls[::2]), strict=True):
+    for (parameter, _), shortfall in zip(labels, counts, strict=True):
         by_parameter[parameter] = max(by_parameter.get(parameter, 0.0), float(shortfall))
-    return Precision(terms, inclusion_error, float(shortfalls[kind][index]), by_parameter, worst)
+    return Precision(terms, inclusion_error, float(shortfalls[index]), by_parameter, worst)
 
 
 def measure_effects(draws: Draws, pooled: bool) -> FloatArray:
@@ -69,10 +67,11 @@ def measure_effects(draws: Draws, pooled: bool) -> FloatArray:
     result = np.full((draws.selected.sum(), len(PRECISION)), np.nan)
     for row, values in zip(result, draws.values[draws.selected], strict=True):
         present = ~np.isnan(values)
-        if present.sum() > 1 and np.ptp(values[present]) > 0:
+        if present.sum() > 1:
             influence = np.nan_to_num(values - values[present].mean())[None] / present.mean()
             error = _error(influence, pooled)[0]
-            row[:] = error, values[present].var() / error**2, diagnostics.split_r_hat(influence)[0]
+            with np.errstate(divide="ignore", invalid="ignore"):
+                row[:] = error, values[present].var() / error**2, diagnostics.split_r_hat(influence)[0]
     return result
 
 

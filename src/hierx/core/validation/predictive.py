@@ -5,7 +5,6 @@ from dataclasses import dataclass
 import numpy as np
 
 from hierx.core.arrays import FloatArray
-from hierx.core.lanes import WIDTH
 from hierx.core.stage2 import tree as moves
 from hierx.core.stage2.chains import Chains
 from hierx.core.stage2.state import MEAN, OFFSET, ROOT_PRECISION
@@ -155,8 +154,3 @@ class Predictive:
         if self.states.whitener.size:
             noise = np.linalg.solve(self.states.whitener.transpose(2, 0, 1), noise.T[..., None])[..., 0].T
         return mean + np.divide(noise, inverse_sd, out=np.zeros_like(noise), where=inverse_sd > 0)
-
-
-def by_chain(values: FloatArray) -> FloatArray:
-    """[state] → [chain, draw]."""
-    return values.reshape(-1, WIDTH).T

@@ -2,33 +2,37 @@
 
 import time
 from dataclasses import dataclass, field
+from itertools import pairwise
 
 import numpy as np
 
-from hierx.core import diagnostics
-from hierx.core.arrays import FloatArray, IntArray, log_sum_exp, normalised
+from hierx.core.arrays import FloatArray, IntArray, normalised
+from hierx.core.diagnostics import pareto_k
 from hierx.core.lanes import WIDTH
 from hierx.core.randomness import generator, resample
-from hierx.core.stage1.evidence import bridge, bridge_terms
 from hierx.core.stage2.chains import Chains, Route
 from hierx.core.stage2.cohort import Cohort
 from hierx.core.stage2.design import Design
 from hierx.core.stage2.fit import FitSettings
 from hierx.core.stage2.shortcuts import simplified
+from hierx.core.stage2.state import MEAN, Z
 from hierx.core.study import CrossValidation
+from hierx.core.validation.estimates import LogEstimate, bridged, log_mean, summed
 from hierx.core.validation.likelihood import FoldLikelihood
-from hierx.core.validation.predictive import by_chain, record
+from hierx.core.validation.predictive import record
 
-BATCH = 128  # states from each chain at a time
-BATCH_VALUES = 3_000_000  # fewer states in a batch, where the cohort is large
-FIRST_STATES = 256  # from each chain, before the first look
+# These count states of each chain.
+BATCH = 128
+FIRST_STATES = 256
 REFIT_STATES = 60  # about what a longer full fit saves each imprecise fold
-MAX_REWEIGHTED_STATES = 8192
-MAX_REFITTED_STATES = 16384
+PLAIN_STATES = 2048  # a fold that needs more than this is treated as an outlier
+MAX_STATES = 16384
+
+BATCH_VALUES = 3_000_000  # a large cohort has smaller batches
 MAX_PARETO_K = 0.45  # above a half, the weights have no variance, and their reported error is too small
 SETTLING_SWEEPS = 36  # after a fold is left out
+EFFORT = 0.34  # scores hang less on the slowest SD than its own estimate does, so sweeps can be cheaper
 PREDICTED_DRAWS = 4096
-EFFORT = 0.34
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,41 +47,34 @@ class Validation:
 
 @dataclass
 class _Evidence:
-    """What one run of the chains has said about one fold."""
+    """What one fit has said about one fold: its log likelihood in each state, and draws from its predictive."""
 
-    log_likelihoods: list[FloatArray] = field(default_factory=list)
+    values: FloatArray = field(default_factory=lambda: np.empty(0))
     predicted: list[FloatArray] = field(default_factory=list)
 
     def add(self, log_likelihood: FloatArray, predicted: FloatArray) -> None:
-        self.log_likelihoods.append(log_likelihood)
-        if sum(each.shape[2] for each in self.predicted) < PREDICTED_DRAWS:
+        if self.values.size < PREDICTED_DRAWS:
             self.predicted.append(predicted)
+        self.values = np.append(self.values, log_likelihood)
 
     @property
-    def values(self) -> FloatArray:
-        return np.concatenate(self.log_likelihoods)
+    def states(self) -> int:
+        return self.values.size // WIDTH
 
 
-def _log_mean(log_values: FloatArray) -> tuple[float, float]:
-    """log mean exp, and its Monte Carlo error."""
-    if not np.isfinite(log_values.max()):
-        return float(log_values.max()), np.inf
-    relative = by_chain(normalised(log_values) * log_values.size)
-    error = relative.std() / np.sqrt(max(float(diagnostics.ess(relative)), 1.0))
-    return float(log_sum_exp(log_values) - np.log(log_values.size)), float(error)
-
-
-def _bridged(full: FloatArray, without: FloatArray) -> tuple[float, float]:
-    """The score from both fits at once, and its error. Its weights are bounded, unlike either fit's own."""
-    score = bridge(full, without)
-    return score, float(np.hypot(*(_log_mean(terms)[1] for terms in bridge_terms(full, without, score))))
+@dataclass
+class _Fold:
+    units: IntArray
+    full: _Evidence = field(default_factory=_Evidence)
+    refitted: _Evidence = field(default_factory=_Evidence)
+    score: LogEstimate | None = None
 
 
 class _Scorer:
     def __init__(
         self, cohort: Cohort, design: Design, route: Route, settings: FitSettings, options: CrossValidation
     ) -> None:
-        self.cohort, self.options = cohort, options
+        self.cohort, self.options, self.target = cohort, options, options.score_error
         self.rng = generator(settings.seed, "validation", design.name)
         fitted, design = simplified(cohort, design, settings.update)
         # Reweighting needs the true likelihood, and a fit that used it.
@@ -85,103 +82,155 @@ class _Scorer:
         self.parameters = [each for each in design.parameters if not each.shared]
         self.chains = Chains(fitted, design, route, self.rng)
         self.chains.warm_up()
-        for hierarchy in self.chains.hierarchies:  # scores hang less on the slowest SD than its own estimate does
+        for hierarchy in self.chains.hierarchies:
             hierarchy.effort = EFFORT if hierarchy.design.residual else 1.0
         self.batch = int(np.clip(BATCH_VALUES / self.chains.state.units[0].size, 16, BATCH))
-        pilot = record(self.chains, self.batch)
-        self.likelihood = FoldLikelihood(cohort, self.chains, pilot, self.is_joint_model, self.rng)
+        self.likelihood = FoldLikelihood(
+            cohort, self.chains, record(self.chains, min(self.batch, 64)), self.is_joint_model, self.rng
+        )
 
     def _run(self, states: int, folds: list[tuple[IntArray, _Evidence]], keep_current: bool) -> None:
         for start in range(0, states, self.batch):
             recorded = record(self.chains, min(self.batch, states - start))
-            for fold, evidence in folds:
-                evidence.add(*self.likelihood.estimate(recorded, fold, keep_current))
+            for units, evidence in folds:
+                evidence.add(*self.likelihood.estimate(recorded, units, keep_current))
 
-    def reweight(self, folds: list[IntArray]) -> tuple[list[_Evidence], dict[int, tuple[float, float]]]:
-        """Run the full fit on, for as long as that is cheaper than refitting the folds that it could still settle."""
-        evidence, settled = [_Evidence() for _ in folds], dict[int, tuple[float, float]]()
-        waiting, done, more = list(range(len(folds))), 0, FIRST_STATES
-        target = self.options.score_error
-        while waiting and self.is_joint_model and not self.options.refit:
-            self._run(more, [(folds[index], evidence[index]) for index in waiting], keep_current=True)
-            done += more
-            hopeful = []
-            for index in waiting:
-                log_weight = -evidence[index].values
-                log_mean, error = _log_mean(log_weight)
-                shape = diagnostics.pareto_k(log_weight)
-                if error <= target and shape <= MAX_PARETO_K:
-                    settled[index] = -log_mean, error
-                else:
-                    hopeful.append(error)
+    def _settle(self) -> None:
+        for _ in range(SETTLING_SWEEPS):
+            self.chains.sweep()
+
+    def _run_without(self, states: int, units: IntArray, evidence: _Evidence) -> None:
+        with self.chains.without(units):
+            self._settle()
+            self._run(states, [(units, evidence)], keep_current=False)
+
+    def _growth(self, error: float) -> float:
+        return 1.1 * (error / self.target) ** 2
+
+    def reweight(self, folds: list[_Fold]) -> None:
+        """Run the full fit on for as long as that beats refitting. It also shortens the refits that are bridged to it."""
+        more = FIRST_STATES
+        while folds:
+            self._run(more, [(fold.units, fold.full) for fold in folds], keep_current=True)
+            done, imprecise = folds[0].full.states, 0
+            for fold in folds:
+                value, error = log_mean(-fold.full.values)
+                if error > self.target:
+                    imprecise += 1
+                elif pareto_k(-fold.full.values) <= MAX_PARETO_K:
+                    fold.score = LogEstimate(-value, error)
             more = done // 2 if done > 2 * FIRST_STATES else done
-            # A longer full fit also shortens the refits that are bridged to it.
-            worthwhile = sum(error > target for error in hopeful) * REFIT_STATES > more
-            waiting = (
-                [index for index in waiting if index not in settled]
-                if worthwhile and done < MAX_REWEIGHTED_STATES
-                else []
-            )
-        return evidence, settled
+            if imprecise * REFIT_STATES < more or done > MAX_STATES / 2:
+                return
+            folds = [fold for fold in folds if fold.score is None]
 
-    def refit(self, fold: IntArray, full: _Evidence) -> tuple[_Evidence, float, float]:
-        """Fit without the fold, from a warm start. The score bridges that fit and the full one."""
-        evidence, done, more = _Evidence(), 0, FIRST_STATES if self.options.refit else FIRST_STATES // 4
+    def refit(self, fold: _Fold) -> LogEstimate:
+        """Fit without the fold, from a warm start. Asked to refit, the score rests on that alone if it can."""
+        alone, evidence = self.options.refit or not self.is_joint_model, fold.refitted
+        more = FIRST_STATES if alone else FIRST_STATES // 4
         while True:
-            with self.chains.without(fold):
-                for _ in range(SETTLING_SWEEPS):
-                    self.chains.sweep()
-                self._run(more, [(fold, evidence)], keep_current=False)
-            done += more
-            score, error = _log_mean(evidence.values)
-            # Asked to refit, rely on that alone, unless the fold is such an outlier that it cannot do.
-            alone = self.options.refit and done < 16 * FIRST_STATES
-            if self.is_joint_model and not alone:
-                self._run(
-                    done - sum(each.size for each in full.log_likelihoods) // WIDTH, [(fold, full)], keep_current=True
-                )
-                score, error = _bridged(full.values, evidence.values)
-            elif alone and diagnostics.pareto_k(evidence.values) > MAX_PARETO_K:
-                error = max(error, 1.2 * self.options.score_error)
-            if error <= self.options.score_error or done >= MAX_REFITTED_STATES:
-                return evidence, score, error
-            more = int(done * np.clip(1.1 * (error / self.options.score_error) ** 2 - 1, 0.5, 3))
+            self._run_without(more, fold.units, evidence)
+            score = log_mean(evidence.values)
+            if alone and self.is_joint_model and pareto_k(evidence.values) > MAX_PARETO_K + 0.05:
+                alone = False
+            if not alone:
+                self._run(evidence.states - fold.full.states, [(fold.units, fold.full)], keep_current=True)
+                score = bridged(fold.full.values, evidence.values)
+            if score.error <= self.target or evidence.states >= MAX_STATES:
+                return score
+            if (
+                evidence.states >= FIRST_STATES
+                and evidence.states * self._growth(score.error) > PLAIN_STATES
+                and self.is_joint_model
+            ):
+                if not alone and self.chains.can_loosen:
+                    return self._score_outlier(fold.units)
+                alone = False
+            more = int(evidence.states * np.clip(self._growth(score.error) - 1, 0.5, 3))
 
-    def p_values(self, fold: IntArray, evidence: _Evidence, reweighted: bool) -> list[dict[str, float]]:
-        predicted = np.concatenate(evidence.predicted, axis=2)
-        size, indices = predicted.shape[2], [each.index for each in self.parameters]
-        weight = normalised(-evidence.values[:size]) if reweighted else np.full(size, 1 / size)
-        chosen = resample(weight, PREDICTED_DRAWS, self.rng)
-        results = []
-        for unit, draws in zip(fold, predicted, strict=True):
+    def _score_outlier(self, units: IntArray) -> LogEstimate:
+        """Where the fits with and without a fold hardly overlap, cross between them by steps.
+
+        Each step widens the fold's residuals, until it no longer pulls on the population.
+        """
+        chains, size = self.chains, units.size * int(self.chains.has_residual.sum())
+        precisions, distances = [1.0], [self._distances(units, 1.0, FIRST_STATES)]
+        while len(precisions) < 40 and (len(precisions) < 2 or precisions[-1] * distances[-1].mean() > size + 1):
+            precisions.append(precisions[-1] * np.exp(-1.2 / np.sqrt(size)))
+            distances.append(self._distances(units, precisions[-1], FIRST_STATES))
+        loose, without, more = _Evidence(), _Evidence(), FIRST_STATES
+        while True:
+            with chains.loosened(units, precisions[-1]):
+                self._settle()
+                self._run(more, [(units, loose)], keep_current=True)
+                self._run_without(more, units, without)
+            steps = [
+                bridged(*(0.5 * (size * np.log(tight / slack) - (tight - slack) * each) for each in pair))
+                for (tight, slack), pair in zip(pairwise(precisions), pairwise(distances), strict=True)
+            ]
+            score = summed([*steps, bridged(loose.values, without.values)])
+            if score.error <= self.target or loose.states >= MAX_STATES / 2:
+                return score
+            more = int(loose.states * np.clip(self._growth(score.error) - 1, 0.5, 3))
+            distances = [
+                np.append(each, self._distances(units, precision, more))
+                for each, precision in zip(distances, precisions, strict=True)
+            ]
+
+    def _distances(self, units: IntArray, precision: float, states: int) -> FloatArray:
+        """The fold's summed squared residuals, in SDs, while their precision is scaled by this."""
+        state, found = self.chains.state, []
+        with self.chains.loosened(units, precision):
+            self._settle()
+            for _ in range(3 * states):
+                self.chains.sweep()
+                found.append(
+                    np.square((state.units[Z, units] - state.units[MEAN, units]) * state.inverse_sd).sum(axis=(0, 1))
+                )
+        return np.concatenate(found)
+
+    def p_values(self, fold: _Fold, score: float) -> list[dict[str, float]]:
+        """The predictive's draws come from both fits, each weighted by how much likelier the refit makes its state."""
+        sources = [each for each in (fold.full, fold.refitted) if each.predicted]
+        parts = [np.concatenate(each.predicted, axis=2) for each in sources]
+        log_ratio = (
+            np.concatenate([each.values[: part.shape[2]] for each, part in zip(sources, parts, strict=True)]) - score
+        )
+        n_full = parts[0].shape[2] if fold.full.predicted else 0
+        with np.errstate(divide="ignore"):
+            log_weight = (
+                -np.logaddexp(np.log(n_full) + log_ratio, np.log(log_ratio.size - n_full))
+                if n_full
+                else np.zeros(log_ratio.size)
+            )
+        chosen = resample(normalised(log_weight), PREDICTED_DRAWS, self.rng)
+        names, indices, results = [each.name for each in self.parameters], [each.index for each in self.parameters], []
+        for unit, predicted in zip(fold.units, np.concatenate(parts, axis=2), strict=True):
             observed = self.cohort.pool(int(unit)).sample(PREDICTED_DRAWS, self.rng)[indices]
-            names = [each.name for each in self.parameters]
             discrepancies = (
-                self.options.discrepancy.evaluate(observed.T, draws[indices][:, chosen].T, names) if names else {}
+                self.options.discrepancy.evaluate(observed.T, predicted[indices][:, chosen].T, names) if names else {}
             )
             results.append({name: float(np.mean(values <= 0)) for name, values in discrepancies.items()})
         return results
 
 
 def cross_validate(
-    cohort: Cohort, design: Design, route: Route, settings: FitSettings, options: CrossValidation, folds: list[IntArray]
+    cohort: Cohort,
+    design: Design,
+    route: Route,
+    settings: FitSettings,
+    options: CrossValidation,
+    groups: list[IntArray],
 ) -> Validation:
     """A pure function of its arguments. `route` is the one on which the full fit passed its checks."""
     started = time.process_time()
-    scorer = _Scorer(cohort, design, route, settings, options)
-    evidence, settled = scorer.reweight(folds)
-    results, p_values = np.empty((len(folds), 2)), dict[int, dict[str, float]]()
-    for index, fold in enumerate(folds):
-        if index in settled:
-            own, results[index] = evidence[index], settled[index]
-        else:
-            own, *results[index] = scorer.refit(fold, evidence[index])
-        p_values |= zip(fold.tolist(), scorer.p_values(fold, own, index in settled), strict=True)
-    return Validation(
-        results[:, 0],
-        results[:, 1],
-        ["reweighted" if index in settled else "refitted" for index in range(len(folds))],
-        list(p_values[0]),
-        np.array([list(p_values[unit].values()) for unit in range(len(cohort))]),
-        time.process_time() - started,
-    )
+    scorer, folds = _Scorer(cohort, design, route, settings, options), [_Fold(units) for units in groups]
+    if scorer.is_joint_model and not options.refit:
+        scorer.reweight(folds)
+    routes = ["reweighted" if fold.score else "refitted" for fold in folds]
+    scores, p_values = np.empty((len(folds), 2)), dict[int, dict[str, float]]()
+    for fold, score in zip(folds, scores, strict=True):
+        score[:] = fold.score or scorer.refit(fold)
+        p_values |= zip(fold.units.tolist(), scorer.p_values(fold, score[0]), strict=True)
+    table = np.array([list(p_values[unit].values()) for unit in range(len(cohort))])
+    return Validation(scores[:, 0], scores[:, 1], routes, list(p_values[0]), table, time.process_time() - started)
