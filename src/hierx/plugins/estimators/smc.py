@@ -77,7 +77,7 @@ class SequentialMonteCarlo(Sampler):
         landscape, mixture = Landscape(target), _proposal(tuning)
         if _needs_chains(tuning):
             return _run_chains(landscape, mixture, effective, rng)
-        particles, log_weight = landscape.importance_sample(mixture, int(1.4 * effective / tuning["efficiency"]), rng)
+        particles, log_weight = landscape.importance_sample(mixture, int(1.6 * effective / tuning["efficiency"]), rng)
         # Rejection control: a light draw survives in proportion to its weight, which keeps the pool small and unbiased.
         floor = log_sum_exp(log_weight) - np.log(3 * effective)
         kept = np.flatnonzero(log_weight > floor - rng.standard_exponential(log_weight.size))
