@@ -1,6 +1,7 @@
 """The command line: it parses arguments, calls the public API and prints."""
 
 import _thread
+import atexit
 import errno
 import io
 import os
@@ -56,7 +57,9 @@ def command(function: Callable[..., None]) -> Callable[..., None]:
         try:
             function(*arguments, **options)
         except KeyboardInterrupt:
-            _stop(f"Interrupted. {RESUME}", 130)
+            print(f"Interrupted. {RESUME}", file=sys.stderr, flush=True)
+            atexit._run_exitfuncs()
+            os._exit(130)  # freeing what an interrupted compiler leaves behind can crash
         except BrokenPipeError:
             raise  # typer ends quietly, as under `| head`
         except ChildProcessError as error:

@@ -1,8 +1,5 @@
 """Bad input and failed work, through the command line."""
 
-import ctypes
-import time
-
 import pandas as pd
 import pytest
 from running_study import N_UNITS, eager_map, edit, stored
@@ -125,14 +122,6 @@ def test_a_plugins_exception_in_stage_2_loses_nothing_else(study, tmp_path):
     assert all(word in said["bad"] for word in ("ZeroDivisionError", "model.py, line"))
     assert all(word in said["plain"] for word in ("cross-validation", "KeyError: 'oops'"))
     assert set(results.population["population"]) == {"plain", "selected"}
-
-
-def test_ctrl_c_inside_a_callback_from_c_is_not_lost(study, tmp_path, monkeypatch):
-    def interrupted():
-        raise KeyboardInterrupt
-
-    monkeypatch.setattr("hierx.api.run", lambda *_, **__: (ctypes.CFUNCTYPE(None)(interrupted)(), time.sleep(0.5)))
-    assert run(study, tmp_path).exit_code == 130
 
 
 def test_a_worker_that_dies_gives_a_message_and_loses_no_finished_work(study, tmp_path, monkeypatch):

@@ -38,6 +38,14 @@ def test_a_stopped_run_leaves_no_worker_and_resumes(study, earlier, reference, t
         assert status == -signal.SIGKILL
 
 
+def test_ctrl_c_inside_a_callback_from_c_is_not_lost(study, tmp_path):
+    callback = "ctypes.CFUNCTYPE(None)(lambda: signal.raise_signal(signal.SIGINT))()"
+    study.with_name("model.py").write_text(f"import ctypes, signal, time\n{callback}\ntime.sleep(5)")
+    process = start(study, tmp_path / "out")
+    _, message = process.communicate()
+    assert (process.returncode, len(message.splitlines())) == (130, 1), message
+
+
 def test_a_stop_at_any_step_of_replacing_the_results_mixes_no_runs(earlier, reference, tmp_path, monkeypatch):
     results, old, new = hierx.load_results(reference), tables(earlier), tables(reference)
     monkeypatch.setattr("hierx.core.results.write_csv", lambda table, path: path.write_bytes(new[path.name]))
