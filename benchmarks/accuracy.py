@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 from scipy import stats
 
+import hierx
 from benchmarks.aspart import PLAIN
 from benchmarks.harness import EXAMPLES, TERM, case, only, read_study, simulator
 
@@ -79,3 +80,13 @@ def diabetic(bench):
         bench.record(f"{method}: coverage of 95% intervals", covered, *((0.91, 0.99) if method == "cohort" else ()))
         bench.record(f"{method}: root mean square error, in 1e-4", errors[method])
     bench.record("the cohort's error / the best other method's", errors.pop("cohort") / min(errors.values()), most=1)
+
+
+@case
+def stage1_priors(bench):
+    """One population model of the glucose tests, from flat-prior pools and from refined-prior pools."""
+    settings = bench.study("ivgtt")
+    populations = {"on_flat": {}, "on_refined": {"method": "refined"}}
+    table = hierx.run(settings | {"populations": populations}).population.set_index(["population", "parameter", "term"])
+    bench.agree_on_means("flat and refined", table.loc["on_flat"], table.loc["on_refined"])
+    bench.record("least effective draws", table.ess_bulk.min(), least=1000)
