@@ -19,7 +19,7 @@ def scaffold(request, tmp_path):
     module = project["entry-points"]["hierx"]["my_idea"]
     with installing(tmp_path, **{module: (root / "src" / module / "__init__.py").read_text()}) as registry:
         assert registry.find(CONTRACTS[request.param].hook, "my_idea")
-        yield runpy.run_path(root / "tests" / "test_my_idea.py")
+        yield runpy.run_path(str(root / "tests" / "test_my_idea.py"))
 
 
 def test_a_new_plugin_passes_its_kit(scaffold):

@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 FloatArray: TypeAlias = NDArray[np.floating[Any]]
 IntArray: TypeAlias = NDArray[np.integer[Any]]
 BoolArray: TypeAlias = NDArray[np.bool_]
+Integer: TypeAlias = int | np.int64  # numba compiles a kernel once more for each literal, so callers wrap those
 
 
 def log_sum_exp(values: FloatArray, axis: int | None = None) -> Any:

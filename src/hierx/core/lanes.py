@@ -75,7 +75,7 @@ def _define(function: Any, emit: Callable[..., Any], result: Any, *signatures: t
         general = tuple(types.Number if isinstance(kind, types.Number) else kind for kind in kinds)
         return result if general in signatures else None
 
-    typers = {1: lambda a: accepts((a,)), 2: lambda a, b: accepts((a, b))}
+    typers: dict[int, Any] = {1: lambda a: accepts((a,)), 2: lambda a, b: accepts((a, b))}
     type_callable(function)(lambda context: typers[len(signatures[0])])
     for signature in signatures:
         lower_builtin(function, *signature)(_lowering(emit))

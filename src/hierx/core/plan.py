@@ -62,9 +62,11 @@ def check_population(plan: Plan, name: str) -> None:
     ]
     if not model.has_likelihood and update != "normal_approximation" and (pinned or update == "exact"):
         raise InputError(
-            f"populations.{name}: this needs the likelihood, and imported draws have none. Give every parameter a residual, and leave `update` at its default."
+            f"populations.{name}: this needs the likelihood, and imported draws have none. "
+            "Give every parameter a residual, and leave `update` at its default."
         )
     if pinned and update in ("pooled", "plain", "point_estimates"):
         raise InputError(
-            f'populations.{name}: units share {pinned[0]!r}, which update = "{update}" cannot do. Use "auto" or "exact".'
+            f'populations.{name}: units share {pinned[0]!r}, which update = "{update}" cannot do. '
+            'Use "auto" or "exact".'
         )

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from hierx.core.arrays import FloatArray, IntArray
+from hierx.core.arrays import FloatArray, IntArray, Integer
 from hierx.core.compiler import inlined, kernel
 from hierx.core.contracts.parameter import Parameter
 from hierx.core.exceptions import InputError
@@ -105,7 +105,7 @@ def _tabulate(parameter: Parameter) -> tuple[list[float], FloatArray]:
 
 
 @inlined
-def table_density(limits: FloatArray, cells: FloatArray, parameter: int, z: float) -> float:
+def table_density(limits: FloatArray, cells: FloatArray, parameter: Integer, z: float) -> float:
     """One log prior density from a PriorTable."""
     if not limits[parameter, LOW] <= z <= limits[parameter, HIGH]:
         return -np.inf

@@ -200,7 +200,8 @@ class Study(Settings):
             for group in population.selected_groups():
                 if group not in self.covariates:
                     raise ValueError(
-                        f"populations.{name}.select: no covariate group is named {group!r}. {choices(group, self.covariates)}"
+                        f"populations.{name}.select: no covariate group is named {group!r}. "
+                        f"{choices(group, self.covariates)}"
                     )
             if population.method not in samplers:
                 problem = f"{population.method!r} is not a method that samples"

@@ -143,6 +143,7 @@ class Runner:
             jobs.append((name, analysis, design, settings, key))
         fits = [self.store.get(key, "fit") for *_, key in jobs]
         missing = [position for position, fit in enumerate(fits) if fit is None]
+        missing.sort(key=lambda position: -jobs[position][2].size)  # the longest first, so that workers end together
         tasks = [
             (analysis.cohort, design, settings)
             for _, analysis, design, settings, _ in (jobs[position] for position in missing)
@@ -183,9 +184,10 @@ class Runner:
                     options,
                     folds,
                 )
-        names, advance = list(tasks), self.progress("Population models to cross-validate", len(tasks))
+        names = sorted(tasks, key=lambda name: -outcome.populations[name].design.size)
+        advance = self.progress("Population models to cross-validate", len(tasks))
         guess = max((3 * outcome.populations[name].fit.seconds for name in tasks), default=0)
-        for position, validation in self.workers.map(_cross_validate, list(tasks.values()), guess):
+        for position, validation in self.workers.map(_cross_validate, [tasks[name] for name in names], guess):
             found[names[position]] = validation
             if not isinstance(validation, Fault):
                 self.store.put(keys[names[position]], {"validation": validation})

@@ -11,7 +11,8 @@ from hierx.core.csv_text import write_csv
 from hierx.core.data.dataset import Dataset
 from hierx.core.exceptions import InputError, placed
 from hierx.core.fingerprint import fingerprint
-from hierx.core.loading import merged, load_study
+from hierx.core.folder import publishing
+from hierx.core.loading import load_study, merged
 from hierx.core.plan import Plan, check_population, plan_study
 from hierx.core.progress import display
 from hierx.core.stage2.design import build_design
@@ -175,6 +176,7 @@ def _gather(records: Mapping[tuple[str, int], Records]) -> Comparison:
 def _save(comparison: Comparison, folder: Path) -> None:
     from hierx.experiments.figures import draw_figures
 
-    for name, table in vars(comparison).items():
-        write_csv(table, folder / f"{name}.csv")
-    draw_figures(vars(comparison), folder / "figures")
+    with publishing(folder) as staged:
+        for name, table in vars(comparison).items():
+            write_csv(table, staged / f"{name}.csv")
+        draw_figures(vars(comparison), staged / "figures")

@@ -85,7 +85,7 @@ class UnitModel(Plugin):
 class CurveModel(UnitModel):
     """A unit model that predicts each observation. The engine adds errors, censoring, simulation and plots."""
 
-    error: AnyErrorModel = Field(default="combined", validate_default=True)  # type: ignore[assignment]
+    error: AnyErrorModel = Field(default="combined", validate_default=True)
     """The error model."""
     errors: dict[str, AnyErrorModel] = Field(default_factory=dict)
     """Error models by endpoint, in place of `error`. With several endpoints, `kappa` is named `kappa_ENDPOINT`."""

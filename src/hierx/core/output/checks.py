@@ -83,27 +83,34 @@ def _stage1_findings(analysis: Analysis) -> Iterator[Finding]:
     if short and cohort.model.has_likelihood:
         yield Finding(
             "problem",
-            f"{analysis.name}: the pools of {listed(short)} have fewer than {pool_ess:,} effective draws. See pools.csv.",
+            f"{analysis.name}: the pools of {listed(short)} have fewer than {pool_ess:,} effective draws. "
+            "See pools.csv.",
         )
     if small := sum(pool_ess <= fit.effective_draws < cohort.stage1.pool_ess for fit in cohort.fits):
         yield Finding(
             "note",
-            f"{analysis.name}: {counted(small, 'pool')} kept small, as with a shared error they only start the chains. See pools.csv.",
+            f"{analysis.name}: {counted(small, 'pool')} kept small, "
+            "as with a shared error they only start the chains. See pools.csv.",
         )
     fresh = len(cohort) - analysis.reused
     yield Finding(
         "note",
-        f"{analysis.name}: {counted(fresh, 'unit')} fitted in {analysis.seconds:.1f} CPU-s, {analysis.reused:,} reused.",
+        f"{analysis.name}: {counted(fresh, 'unit')} fitted in {analysis.seconds:.1f} CPU-s, "
+        f"{analysis.reused:,} reused.",
     )
 
 
 def _route(population: FittedPopulation) -> str:
     fit, update = population.fit, population.settings.update
-    cost = f"{fit.sweeps:,} sweeps and {fit.evaluations:,} likelihoods in {fit.seconds:.1f} CPU-s{' (reused)' if population.reused else ''}."
+    cost = (
+        f"{fit.sweeps:,} sweeps and {fit.evaluations:,} likelihoods in {fit.seconds:.1f} "
+        f"CPU-s{' (reused)' if population.reused else ''}."
+    )
     if not fit.reasons:
         if update != "auto":
             return f'update = "{update}". {cost}'
-        return f"used the stored draws as they were, about {repair.typical(fit.last_checks.effective):,.0f} of them effective for each unit. {cost}"
+        typical = repair.typical(fit.last_checks.effective)
+        return f"used the stored draws as they were, about {typical:,.0f} of them effective for each unit. {cost}"
     actions = []
     if more := int(np.count_nonzero(fit.route.doublings)):
         actions.append(f"{counted(more, 'unit')} got more draws")

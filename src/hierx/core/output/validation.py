@@ -107,13 +107,15 @@ def validation_findings(outcome: Outcome, tables: Mapping[str, pd.DataFrame]) ->
         if rough := int(np.count_nonzero(~(validation.errors <= options.score_error))):
             yield Finding(
                 "problem",
-                f"Population {name!r}: {counted(rough, 'score')} missed the Monte Carlo error of {options.score_error:g}. See scores.csv.",
+                f"Population {name!r}: "
+                f"{counted(rough, 'score')} missed the Monte Carlo error of {options.score_error:g}. See scores.csv.",
             )
     routes = [route for validation in outcome.validations.values() for route in validation.routes]
     seconds = sum(validation.seconds for validation in outcome.validations.values())
     yield Finding(
         "note",
-        f"Cross-validation: {counted(len(routes), 'fold')}, of which {routes.count('refitted'):,} were refitted and the rest reweighted, in {seconds:.1f} CPU-s.",
+        f"Cross-validation: {counted(len(routes), 'fold')}, "
+        f"of which {routes.count('refitted'):,} were refitted and the rest reweighted, in {seconds:.1f} CPU-s.",
     )
     yield from _comparability(outcome)
     ranking = tables["ranking"]
@@ -122,7 +124,10 @@ def validation_findings(outcome: Outcome, tables: Mapping[str, pd.DataFrame]) ->
         close = -rest.difference < DISTINCT * np.sqrt(rest.se_difference**2 + rest.mcse**2 + ranking.mcse[0] ** 2)
         text = f"{best} predicts left-out data best."
         if close.any():
-            text += f" It cannot be told apart from {listed(list(rest.population[close]))}: the difference is within {DISTINCT} standard errors."
+            text += (
+                f" It cannot be told apart from {listed(list(rest.population[close]))}: "
+                f"the difference is within {DISTINCT} standard errors."
+            )
         if not close.all():
             text += f" It is clearly better than {listed(list(rest.population[~close]))}."
         yield Finding("result", text)
@@ -148,5 +153,6 @@ def _comparability(outcome: Outcome) -> Iterator[Finding]:
     ):
         yield Finding(
             "problem",
-            "The methods fit different observations, so their scores cannot be compared in ranking.csv. Give them the same samples.",
+            "The methods fit different observations, so their scores cannot be compared in ranking.csv. "
+            "Give them the same samples.",
         )

@@ -6,6 +6,7 @@ import numpy as np
 
 from hierx.core.arrays import FloatArray
 from hierx.core.contracts.estimator import Block, Estimator, Optimiser, Sampler, Tuning
+from hierx.core.contracts.parameter import Derived, Parameter
 from hierx.core.contracts.unit_model import DrawsModel
 from hierx.core.diagnostics import worst_ess
 from hierx.core.exceptions import FitError
@@ -37,7 +38,7 @@ class Quantities:
     def of(cls, model: Model, unit: Unit, theta: FloatArray) -> "Quantities":
         """From equally weighted draws theta[parameter, draw]."""
         derived = model.derived(theta.T, unit)
-        described = [*model.parameters, *derived]
+        described: list[Parameter | Derived] = [*model.parameters, *derived]
         draws = np.concatenate([theta, [each.values for each in derived]]) if derived else theta
         return cls(
             [e.name for e in described],
@@ -91,7 +92,7 @@ class Stage1:
         else:
             tuning, found, effective = self._fill(target, rng)
             fit = replace(self._describe(unit, found, effective, rng), tuning=tuning)
-        return replace(fit, evaluations=target.evaluations, failed_solves=int(target.failures)), found
+        return replace(fit, evaluations=target.evaluations, failed_solves=target.failures), found
 
     def _adopt(self, theta: FloatArray) -> Pool:
         """Draws made elsewhere. Each block is one stretch of them, so blocks are as independent as the draws allow."""

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from hierx.core import lanes
-from hierx.core.arrays import FloatArray, IntArray
+from hierx.core.arrays import FloatArray, IntArray, Integer
 from hierx.core.compiler import inlined, kernel
 from hierx.core.lanes import WIDTH, Lanes, Stream, full, load, log, normal, sqrt, store, total, uniform
 
@@ -109,7 +109,7 @@ def _padded(z: FloatArray, extra: int) -> FloatArray:
 
 
 @inlined
-def draw_component(mean: FloatArray, factor: FloatArray, stream: Stream, z: FloatArray, row: int) -> None:
+def draw_component(mean: FloatArray, factor: FloatArray, stream: Stream, z: FloatArray, row: Integer) -> None:
     """Eight draws from one component, into z[:, row:]."""
     stretch = sqrt(-0.5 * FREEDOM / log(uniform(stream) * uniform(stream) * uniform(stream)))
     for i in range(mean.size):
@@ -129,7 +129,7 @@ def _sample(means: FloatArray, factors: FloatArray, components: IntArray, stream
 
 @inlined
 def density(
-    means: FloatArray, factors: FloatArray, heights: FloatArray, z: FloatArray, row: int, work: FloatArray
+    means: FloatArray, factors: FloatArray, heights: FloatArray, z: FloatArray, row: Integer, work: FloatArray
 ) -> Lanes:
     """The mixture's density at z[:, row:].
 

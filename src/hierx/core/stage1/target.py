@@ -29,7 +29,7 @@ class UnitTarget:
         log_likelihood = self._log_likelihood(theta)[0]
         usable = log_likelihood < np.inf
         self.evaluations += n_rows
-        self.failures += np.count_nonzero((inside & ~usable)[:n_rows])
+        self.failures += int(np.count_nonzero((inside & ~usable)[:n_rows]))
         return log_prior[0, :n_rows], np.where(inside & usable, log_likelihood, -np.inf)[:n_rows]
 
     def log_density(self, z: FloatArray) -> FloatArray:

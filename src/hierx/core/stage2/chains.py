@@ -101,20 +101,21 @@ class Chains:
         return result
 
     def _start_exact(self) -> None:
-        """A parameter with no residual has moved from its stage-1 draw, so look for values of the others that fit it."""
+        """A parameter with no residual has left its stage-1 draw, so look for values of the others that fit it."""
         z, fit = self.state.units[Z], self.state.fit
         fit[:] = self.evaluate(z)
-        for attempt in range(1, 33):
+        for _ in range(32):
             stuck = np.flatnonzero(~np.isfinite(fit).all(axis=1))
             if not stuck.size:
                 return
-            for unit in stuck:
+            for unit in stuck.tolist():
                 chains = ~np.isfinite(fit[unit])
                 draws = self.cohort.fits[unit].sketch[self.free]
                 z[unit][np.ix_(self.free, chains)] = draws[:, self.rng.integers(draws.shape[1], size=chains.sum())]
             fit[:] = self.evaluate(z)
         raise FitError(
-            f"no starting values suit both the unit {self.cohort.units[stuck[0]].label!r} and the parameters that it shares."
+            f"no starting values suit both the unit {self.cohort.units[stuck[0]].label!r} and the parameters that it "
+            "shares."
         )
 
     @contextmanager

@@ -76,7 +76,8 @@ def regression(
     labels = [label for term in result.terms for label in term.labels]
     if len(labels) > MAX_COLUMNS:
         raise InputError(
-            f"its covariates make {len(labels):,} columns, and the limit is {MAX_COLUMNS:,}. Is a column of numbers being read as text?"
+            f"its covariates make {len(labels):,} columns, and the limit is {MAX_COLUMNS:,}. "
+            "Is a column of numbers being read as text?"
         )
     for label in pd.Index(labels)[pd.Index(labels).duplicated()]:
         raise InputError(
@@ -124,7 +125,8 @@ def tabulate(prior: SelectionPrior, terms: Sequence[Term]) -> SelectionGroup:
         )
     elif count > MAX_ENUMERATED:
         raise InputError(
-            f"the {prior.kind} prior is tabulated over all subsets, so it takes at most {MAX_ENUMERATED} terms, not {count}. Split the group."
+            f"the {prior.kind} prior is tabulated over all subsets, so it takes at most {MAX_ENUMERATED} terms, "
+            f"not {count}. Split the group."
         )
     else:
         increments = [1 << position for position in range(count)]

@@ -49,6 +49,11 @@ class Design:
     name: str
     parameters: tuple[ParameterDesign, ...]
 
+    @property
+    def size(self) -> int:
+        """The number of SDs and coefficients."""
+        return sum(len(each.sd_terms) + each.regression.prior_sd.size for each in self.parameters)
+
     def by_structure(self) -> list[tuple[PopulationStructure, list[ParameterDesign]]]:
         """Each structure with the parameters whose residuals it governs."""
         governed: dict[int, tuple[PopulationStructure, list[ParameterDesign]]] = {}
@@ -73,10 +78,11 @@ def build_design(
         ("parameters", population.parameters, model.names),
         ("include", population.include, varying),
     ):
-        for parameter in given:
-            if parameter not in known:
+        for key in given:
+            if key not in known:
                 raise InputError(
-                    f"populations.{name}.{setting}: {parameter!r} is not a parameter with a population model. {choices(parameter, known)}"
+                    f"populations.{name}.{setting}: {key!r} is not a parameter with a population model. "
+                    f"{choices(key, known)}"
                 )
     designs = []
     for index, parameter in enumerate(model.parameters):
@@ -149,17 +155,19 @@ def _refuse_confounded(levels: Mapping[str, IntArray], residual: bool) -> None:
             )
         if residual and group.max() == group.size - 1:
             raise InputError(
-                f"the level {level!r} has one unit in every group, so its SD cannot be told from the residual. Remove the level."
+                f"the level {level!r} has one unit in every group, so its SD cannot be told from the residual. "
+                "Remove the level."
             )
         for other in list(levels)[:position]:
             if np.array_equal(levels[other], group):
                 raise InputError(
-                    f"the levels {other!r} and {level!r} make the same groups, so their SDs cannot be told apart. Remove one."
+                    f"the levels {other!r} and {level!r} make the same groups, so their SDs cannot be told apart. "
+                    "Remove one."
                 )
 
 
 def nested_runs(levels: Sequence[IntArray]) -> list[list[int]]:
-    """The levels' positions, split into runs in which each level nests in the one before. Crossed levels need several."""
+    """The levels' positions, in runs in which each nests in the one before. Crossed levels need several runs."""
     runs: list[list[int]] = []
     for position in sorted(range(len(levels)), key=lambda position: levels[position].max()):
         inner = levels[position]

@@ -24,7 +24,7 @@ from hierx.core.stage2.student import chi_square, factorise, freedom_for, solve_
 
 
 class Sites(NamedTuple):
-    """A normal approximation to each unit's likelihood: −½ (z − centre)′ curvature (z − centre) + slope · (z − centre)."""
+    """A normal approximation to each unit's likelihood: slope · d − ½ d′ curvature d, with d = z − centre."""
 
     centre: FloatArray  # [unit, parameter]
     slope: FloatArray
@@ -61,7 +61,7 @@ class Outlines(NamedTuple):
 def propose_nearby(
     state: State, sites: Sites, free: IntArray, boldness: FloatArray, z: FloatArray, correction: FloatArray
 ) -> None:
-    """A step that leaves intact a t distribution fitted to site × population: local when timid, independent when bold."""
+    """A step that leaves intact a t fitted to site × population: local when timid, and independent when bold."""
     units, stream, size = state.units, state.stream, free.size
     factor, vectors = np.empty((size, size, WIDTH)), np.empty((3, size, WIDTH))
     inverse_sd, residuals, whitened = vectors[0], vectors[1], vectors[2]

@@ -94,7 +94,7 @@ class _Search:
             )
             chains.warm_up()
             trace = Trace(chains, self.settings.target_ess)
-            last = attempt == MAX_ROUTES or not self.may_draw or route.exact.all()
+            last = attempt == MAX_ROUTES or not self.may_draw or bool(route.exact.all())
             outcome = (None if last else self._after_pilot(trace)) or self._sample(trace, last)
             self.evaluations += chains.evaluations
             if not isinstance(outcome, Route):
@@ -201,7 +201,8 @@ def fit_population(cohort: Cohort, design: Design, settings: FitSettings) -> Pop
         )
         remedy = 'Use update = "auto", which repairs this.' if model.has_likelihood else "Import more draws."
         problems.append(
-            f"Too few stored draws fit this population, so its answer may be biased. The weakest units are {weakest}. {remedy}"
+            "Too few stored draws fit this population, so its answer may be biased. "
+            f"The weakest units are {weakest}. {remedy}"
         )
 
     z = trace.unit_draws()

@@ -46,7 +46,7 @@ def check_pools(chains: Chains) -> PoolChecks:
         weigh(packed, chains.state, shares, log_totals)
         if cohort.model.has_likelihood:
             surprise = np.fmax(surprise, _probe(chains, log_totals + log_scales[:, None]))
-    for unit in np.flatnonzero(~chains.route.exact):
+    for unit in np.flatnonzero(~chains.route.exact).tolist():
         own = slice(packed.starts[unit], packed.starts[unit + 1])
         share = shares[own] / LOOKS
         present = packed.rows[own, 0] > -np.inf

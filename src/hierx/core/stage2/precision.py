@@ -53,9 +53,15 @@ def measure(draws: Draws, pooled: bool, target_ess: int) -> Precision:
     labels, index = [*compress(draws.terms, ~draws.selected), *draws.covariates], int(shortfalls.argmax())
     parameter, term = labels[index]
     if index < len(values):
-        worst = f"{term} of {parameter} has {min(effective[index], for_mean[index]):.0f} effective draws and R-hat {r_hat[index]:.3f}"
+        worst = (
+            f"{term} of {parameter} has {min(effective[index], for_mean[index]):.0f} effective draws and R-hat "
+            f"{r_hat[index]:.3f}"
+        )
     else:
-        worst = f"the inclusion of {term} in {parameter} has a Monte Carlo error of {inclusion_error[index - len(values)]:.3f}"
+        worst = (
+            f"the inclusion of {term} in {parameter} has a Monte Carlo error of "
+            f"{inclusion_error[index - len(values)]:.3f}"
+        )
     by_parameter: dict[str, float] = {}
     for (parameter, _), shortfall in zip(labels, counts, strict=True):
         by_parameter[parameter] = max(by_parameter.get(parameter, 0.0), float(shortfall))
@@ -76,7 +82,7 @@ def measure_effects(draws: Draws, pooled: bool) -> FloatArray:
 
 
 def within_chain_shortfall(draws: Draws, target_ess: int) -> float:
-    """The shortfall if every chain had the same mean. Where this is small and the real one is not, pools are the cause."""
+    """The shortfall if every chain had the same mean. If only the real one is large, pools are the cause."""
     values = np.concatenate([diagnostics.rank_normalise(draws.values[~draws.selected]), draws.included])
     centred = values - values.mean(axis=2, keepdims=True)
     wanted = np.concatenate(

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from hierx.core import lanes
-from hierx.core.arrays import BoolArray, FloatArray, IntArray
+from hierx.core.arrays import BoolArray, FloatArray, IntArray, Integer
 from hierx.core.compiler import allocating, inner
 from hierx.core.lanes import WIDTH, Stream, full, load, log, normal, store, uniform
 from hierx.core.stage2.covariates import Regression
@@ -103,7 +103,7 @@ def _pass_up(search: Search, tree: Tree) -> None:
 
 @inner
 def _factorise(
-    search: Search, nodes: FloatArray, chain: int, active: IntArray, start: int, end: int, factor: FloatArray
+    search: Search, nodes: FloatArray, chain: int, active: IntArray, start: Integer, end: int, factor: FloatArray
 ) -> None:
     """Rows start to end of the Cholesky factor L of the active coefficients' posterior precision.
 
@@ -164,7 +164,7 @@ def _pick(flags: FloatArray, chain: int, state: float, chance: float) -> int:
 
 @allocating
 def regress(search: Search, tree: Tree, stream: Stream, n_steps: int) -> None:
-    """Flip and swap terms, then draw the coefficients, into the tree's proposal. It follows `begin`, and is reversible."""
+    """After `begin`: flip and swap terms, then draw the coefficients, into the tree's proposal. It is reversible."""
     _pass_up(search, tree)
     terms, nodes, n_columns = search.terms, tree.nodes, search.prior_sd.size
     coefficients = tree.values[PROPOSED, search.first_row : search.first_row + n_columns]

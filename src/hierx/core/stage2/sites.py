@@ -1,4 +1,4 @@
-"""Normal approximations to the units' likelihoods. They shape proposals only, so their errors cost time, not accuracy."""
+"""Normal approximations to the units' likelihoods. They only shape proposals, so their errors only cost time."""
 
 from collections.abc import Callable, Sequence
 

@@ -7,7 +7,7 @@ from hierx.core.compiler import inlined
 from hierx.core.lanes import Lanes, Stream, full, load, store
 
 POOLED, EXACT, MASKED = range(3)  # a unit's role: moved among its stored draws, moved by its likelihood, or left out
-# The planes of State.units. Given the population, a unit's z is normal around MEAN + OFFSET, with SD sd / ROOT_PRECISION.
+# The planes of State.units. Given the population, z is normal around MEAN + OFFSET, with SD sd / ROOT_PRECISION.
 Z, MEAN, OFFSET, ROOT_PRECISION = range(4)
 
 

@@ -100,7 +100,7 @@ def ascend(tree: Tree, stand_in: FloatArray) -> Lanes:
 
 
 @inner
-def _descend(tree: Tree, stand_in: FloatArray, to_innovations: bool) -> None:
+def _descend(tree: Tree, stand_in: FloatArray, to_innovations: np.bool_) -> None:
     """Turn innovations into values, from the root down, or values into innovations. It follows `ascend`."""
     nodes, root, n_units = tree.nodes, tree.starts[-1], tree.starts[1]
     residual_sd = load(tree.values, (PROPOSED, RESIDUAL_SD))
@@ -197,7 +197,7 @@ def _walk_sds(tree: Tree, state: State, stand_in: FloatArray, move: int, adapt: 
 def propose(tree: Tree, state: State, stand_in: FloatArray, move: int, adapt: float, z: FloatArray) -> None:
     """Change the SDs or the innovations, and write where that takes the units into z. A Gibbs step ends here."""
     nodes, units, n_units, root = tree.nodes, state.units, tree.starts[1], tree.starts[-1]
-    if move == GIBBS or move == CARRY_SDS:
+    if move in (GIBBS, CARRY_SDS):
         _walk_sds(tree, state, stand_in, move, adapt)
     if move != CARRY_GROUPS and move != CARRY_INTERCEPT:
         ascend(tree, stand_in)
@@ -235,7 +235,7 @@ def propose(tree: Tree, state: State, stand_in: FloatArray, move: int, adapt: fl
 def settle(
     tree: Tree, state: State, stand_in: FloatArray, move: int, adapt: float, z: FloatArray, fit: FloatArray
 ) -> None:
-    """Accept or reject a carrying move, by the ratio of the true density to the stand-in's: by cluster, or as a whole."""
+    """Accept a carrying move, by cluster or as a whole, on the ratio of the true density to the stand-in's."""
     nodes, units, scratch, own, root = tree.nodes, state.units, tree.scratch, tree.parameter, tree.starts[-1]
     new_inverse_sd = 1.0 / load(tree.values, (PROPOSED, RESIDUAL_SD)) if tree.residual else full(0.0)
     for node in range(root + 1):

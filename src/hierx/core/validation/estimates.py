@@ -1,5 +1,6 @@
 """Log averages and ratios from the chains' states, each with its Monte Carlo error."""
 
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -30,7 +31,7 @@ def bridged(first: FloatArray, second: FloatArray) -> LogEstimate:
     Its weights are bounded, unlike those of either fit alone.
     """
     value = bridge(first, second)
-    return LogEstimate(value, float(np.hypot(*(log_mean(terms).error for terms in bridge_terms(first, second, value)))))
+    return LogEstimate(value, math.hypot(*(log_mean(terms).error for terms in bridge_terms(first, second, value))))
 
 
 def summed(parts: list[LogEstimate]) -> LogEstimate:

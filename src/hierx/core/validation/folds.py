@@ -9,7 +9,7 @@ from hierx.core.study import Study
 
 
 def level_columns(study: Study, level: str, table: pd.DataFrame) -> list[str]:
-    """The columns that name a level's groups. Visit 1 of one subject is not visit 1 of another, if a structure says so."""
+    """The columns that name a level's groups. Under nesting, one subject's visit 1 is not another's."""
     for population in study.populations.values():
         for structure in population.structures():
             groups, columns = structure.groups(table), list(structure.columns())
@@ -27,7 +27,7 @@ def fold_columns(study: Study, table: pd.DataFrame) -> list[str]:
 def make_folds(study: Study, table: pd.DataFrame) -> list[IntArray]:
     """Each fold's units, as positions in `table`."""
     group = table.groupby(fold_columns(study, table), sort=False, observed=True).ngroup().to_numpy()
-    folds = np.split(np.argsort(group, kind="stable"), np.cumsum(np.bincount(group))[:-1])
+    folds: list[IntArray] = np.split(np.argsort(group, kind="stable"), np.cumsum(np.bincount(group))[:-1])
     if len(table) - max(fold.size for fold in folds) < 2:
         raise InputError(
             "cross_validation.leave_out: one fold would leave fewer than two units to fit. Leave out smaller groups."

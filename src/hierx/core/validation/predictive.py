@@ -18,12 +18,12 @@ class Messages:
     """One parameter's tree after its upward pass, in each state: [node, state]."""
 
     tree: Tree
+    variances: FloatArray  # [layer, state]
     precision: FloatArray
     information: FloatArray
     gain: FloatArray
     base: FloatArray
     target: FloatArray
-    variances: FloatArray  # [layer, state]
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,7 +53,7 @@ def record(chains: Chains, count: int) -> States:
         kept.append(parts)
     units, inverse_sd, whitener, *trees = (np.concatenate(part, axis=-1) for part in zip(*kept, strict=True))
     messages = [
-        Messages(each.trees[0], *nodes, variances)
+        Messages(each.trees[0], variances, *nodes)
         for each, nodes, variances in zip(collapsed, trees[::2], trees[1::2], strict=True)
     ]
     return States(units, inverse_sd, whitener, messages)
@@ -150,7 +150,7 @@ class Predictive:
     def draw(self, unit: int, rng: np.random.Generator) -> FloatArray:
         """One draw for each state, [parameter, state], before any unit of the fold is put back."""
         mean, inverse_sd = (each[:, 0] for each in self.moments(unit, 1))
-        noise = rng.standard_normal(mean.shape)
+        noise: FloatArray = rng.standard_normal(mean.shape)
         if self.states.whitener.size:
             noise = np.linalg.solve(self.states.whitener.transpose(2, 0, 1), noise.T[..., None])[..., 0].T
         return mean + np.divide(noise, inverse_sd, out=np.zeros_like(noise), where=inverse_sd > 0)

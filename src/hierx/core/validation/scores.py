@@ -1,4 +1,4 @@
-"""Score every fold of one population model: by reweighting the full fit where that is reliable, or else by refitting."""
+"""Score one population model's folds: by reweighting the full fit where that is reliable, or else by refitting."""
 
 import time
 from dataclasses import dataclass, field
@@ -108,7 +108,7 @@ class _Scorer:
         return 1.1 * (error / self.target) ** 2
 
     def reweight(self, folds: list[_Fold]) -> None:
-        """Run the full fit on for as long as that beats refitting. It also shortens the refits that are bridged to it."""
+        """Run the full fit on for as long as that beats refitting. It also shortens the refits bridged to it."""
         more = FIRST_STATES
         while folds:
             self._run(more, [(fold.units, fold.full) for fold in folds], keep_current=True)

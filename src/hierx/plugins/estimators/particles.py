@@ -84,7 +84,7 @@ class Landscape:
         The target is the prior and the likelihood, each raised to its power. Returns which particles moved.
         """
         x, size = particles[:LOG_PRIOR], particles.shape[1]
-        log_ratio = rng.standard_exponential(size)
+        log_ratio = rng.standard_exponential((size,))
         if jump:
             proposed = mixture.sample(size, rng)
             log_ratio += mixture.log_density(x) - mixture.log_density(proposed)
