@@ -24,6 +24,7 @@ WORTH_STARTING = 2.0  # seconds of work that repay the workers' imports
 ONE_THREAD = dict.fromkeys(
     ("OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "OMP_NUM_THREADS", "VECLIB_MAXIMUM_THREADS"), "1"
 )
+NO_RESTARTS = {"LOKY_MAX_MEMORY_LEAK_SIZE": "1e15"}  # loky takes a large task's memory for a leak
 _IMPORTING = threading.Lock()  # a Dask worker may run several tasks at once
 
 
@@ -117,7 +118,7 @@ class Workers:
         if self._executor is None and self.count > 1:
             lifeline, _ = (self._exits.enter_context(end) for end in multiprocessing.Pipe(duplex=False))
             executor = self._executor = loky.ProcessPoolExecutor(
-                self.count, initializer=_follow_driver, initargs=(lifeline,), env=ONE_THREAD
+                self.count, initializer=_follow_driver, initargs=(lifeline,), env=ONE_THREAD | NO_RESTARTS
             )
             self._exits.callback(executor.shutdown, kill_workers=True)
             self._ready = [executor.submit(_prepare, self._plugin_code, None) for _ in range(self.count)]

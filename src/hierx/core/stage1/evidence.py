@@ -21,17 +21,21 @@ def log_evidence(target: UnitTarget, z: FloatArray, rng: np.random.Generator) ->
     return bridge(posterior, proposal)
 
 
-def bridge_terms(first: FloatArray, second: FloatArray, estimate: float) -> tuple[FloatArray, FloatArray]:
-    """The logs of what the optimal bridge averages over each sample. The larger sample does more of the work."""
-    shift = estimate + np.log(second.size / first.size)
+def bridge_terms(first: FloatArray, second: FloatArray, shift: float) -> tuple[FloatArray, FloatArray]:
+    """The logs of what the bridge averages over each sample."""
     return -np.logaddexp(first, shift), second - np.logaddexp(second, shift)
 
 
-def bridge(first: FloatArray, second: FloatArray) -> float:
-    """The log ratio of two densities' integrals, from their log ratio at draws from the first and from the second."""
+def bridge(first: FloatArray, second: FloatArray, balance: float = 0.0) -> float:
+    """The log ratio of two densities' integrals, from their log ratio at draws from the first and from the second.
+
+    It is most precise where `balance` is the log of the second sample's effective size over the first's.
+    """
     estimate = float(np.median(first))
     for _ in range(100):
-        below, above = (log_sum_exp(terms) - np.log(terms.size) for terms in bridge_terms(first, second, estimate))
+        below, above = (
+            log_sum_exp(terms) - np.log(terms.size) for terms in bridge_terms(first, second, estimate + balance)
+        )
         previous, estimate = estimate, float(above - below)
         if not abs(estimate - previous) > 1e-4:
             break

@@ -186,11 +186,9 @@ class Chains:
                 hierarchy.carried = None
 
     def rebalance(self, shortfalls: Mapping[str, float]) -> None:
-        """Shift the carrying moves to the parameters that are furthest from their target. Any mix of moves is valid."""
-        needs = {
-            each: shortfalls[each.design.name] * each.effort for each in self.hierarchies if each.carried is not None
-        }
-        most = max(needs.values(), default=0)
+        """Shift the dearer moves to the parameters that are furthest from their target. Any mix of moves is valid."""
+        needs = {each: shortfalls[each.design.name] * each.effort for each in self.hierarchies}
+        most = max(needs.values())
         for hierarchy, need in needs.items():
             if 0 < most < np.inf:
                 hierarchy.effort = max(2 * need / most, 0.34 if hierarchy.design.residual else 1.0)

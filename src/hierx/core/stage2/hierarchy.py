@@ -110,9 +110,10 @@ class Hierarchy:
         carried_often = self.carried is not None and self.effort >= 1
         if not self.design.residual or (carried_often and turn % 2):
             return
+        period = 4 if carried_often else round(2 / self.effort)  # the search costs more than all the rest
         for tree in self.trees:
             moves.begin(tree, state, self.held, GIBBS)
-            if self.search and tree is self.trees[0] and turn % (4 if carried_often else 2) == 0:
+            if self.search and tree is self.trees[0] and turn % period == 0:
                 regress(self.search, tree, state.stream, 3 * self.n_selectable // 2)
             moves.propose(tree, state, self.held, GIBBS, adapt, z)
 

@@ -6,8 +6,8 @@ import numpy as np
 
 from hierx.core import lanes
 from hierx.core.arrays import BoolArray, FloatArray, IntArray, Integer
-from hierx.core.compiler import allocating, inner
-from hierx.core.lanes import WIDTH, Stream, full, load, log, normal, store, uniform
+from hierx.core.compiler import allocating, inlined, inner
+from hierx.core.lanes import WIDTH, Lanes, Stream, full, load, log, normal, store, uniform
 from hierx.core.stage2.covariates import Regression
 from hierx.core.stage2.tree import (
     BASE,
@@ -101,6 +101,15 @@ def _pass_up(search: Search, tree: Tree) -> None:
     search.known[:] = False
 
 
+@inlined
+def _weighted_dot(nodes: FloatArray, passed: FloatArray, first: int, second: int, start: int, end: int) -> Lanes:
+    """Σ gain · passed[first] · passed[second] over these nodes, in two sums that do not wait for each other."""
+    even = odd = full(0.0)
+    for node in range(start, end):
+        even, odd = odd, even + load(nodes, (GAIN, node)) * load(passed, (first, node)) * load(passed, (second, node))
+    return even + odd
+
+
 @inner
 def _factorise(
     search: Search, nodes: FloatArray, chain: int, active: IntArray, start: Integer, end: int, factor: FloatArray
@@ -121,13 +130,10 @@ def _factorise(
         for position in range(row + 2):
             other = active[position] if position <= row else response
             if not known[column, other]:
-                leaves = groups = full(0.0)
-                for node in range(n_units):
-                    leaves += load(nodes, (GAIN, node)) * load(passed, (column, node)) * load(passed, (other, node))
-                for node in range(n_units, passed.shape[1]):
-                    groups += load(nodes, (GAIN, node)) * load(passed, (column, node)) * load(passed, (other, node))
-                store(products, (column, other), leaves - groups)
-                store(products, (other, column), leaves - groups)
+                product = _weighted_dot(nodes, passed, column, other, 0, n_units)
+                product -= _weighted_dot(nodes, passed, column, other, n_units, passed.shape[1])
+                store(products, (column, other), product)
+                store(products, (other, column), product)
                 known[column, other] = known[other, column] = True
             value = products[column, other, chain]
             if position < row:
@@ -202,21 +208,23 @@ def regress(search: Search, tree: Tree, stream: Stream, n_steps: int) -> None:
                 term = int(chances[step, 1, chain] * terms.shape[0])
                 leaving, entering = (term, -1) if flags[term, chain] else (-1, term)
             log_ratio = _recode(search, codes, leaving, entering)
-            trial, length, common = 1 - now, 0, size
-            for position in range(size):
-                column = active[now, position]
-                if leaving >= 0 and terms[leaving, FIRST_COLUMN] <= column < terms[leaving, END_COLUMN]:
-                    common = min(common, position)
-                else:
-                    active[trial, length] = column
-                    length += 1
+            trial, length, common = now, size, size  # a term that only enters is tried in the rows past the end
+            if leaving >= 0:
+                trial, length = 1 - now, 0
+                for position in range(size):
+                    column = active[now, position]
+                    if terms[leaving, FIRST_COLUMN] <= column < terms[leaving, END_COLUMN]:
+                        common = min(common, position)
+                    else:
+                        active[trial, length] = column
+                        length += 1
+                for row in range(common):
+                    for k in range(-2, row + 1):
+                        factors[trial, row, k] = factors[now, row, k]
             if entering >= 0:
                 for column in range(terms[entering, FIRST_COLUMN], terms[entering, END_COLUMN]):
                     active[trial, length] = column
                     length += 1
-            for row in range(common):
-                for k in range(-2, row + 1):
-                    factors[trial, row, k] = factors[now, row, k]
             _factorise(search, nodes, chain, active[trial], common, length, factors[trial])
             log_ratio += (factors[trial, length - 1, -1] if length else 0.0) - (
                 factors[now, size - 1, -1] if size else 0.0

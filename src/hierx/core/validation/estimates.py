@@ -17,10 +17,10 @@ class LogEstimate(NamedTuple):
 
 
 def log_mean(log_values: FloatArray) -> LogEstimate:
-    """log mean exp over states, of which every eighth is from the same chain."""
+    """log mean exp over the states."""
     if not np.isfinite(log_values.max()):
         return LogEstimate(float(log_values.max()), np.inf)
-    relative = (normalised(log_values) * log_values.size).reshape(-1, WIDTH).T
+    relative = _by_chain(normalised(log_values) * log_values.size)
     error = relative.std() / np.sqrt(max(float(diagnostics.ess(relative)), 1.0))
     return LogEstimate(float(log_sum_exp(log_values) - np.log(log_values.size)), float(error))
 
@@ -30,8 +30,17 @@ def bridged(first: FloatArray, second: FloatArray) -> LogEstimate:
 
     Its weights are bounded, unlike those of either fit alone.
     """
-    value = bridge(first, second)
-    return LogEstimate(value, math.hypot(*(log_mean(terms).error for terms in bridge_terms(first, second, value))))
+    sizes = [max(float(diagnostics.ess(diagnostics.rank_normalise(_by_chain(each)))), 1.0) for each in (first, second)]
+    balance = math.log(sizes[1] / sizes[0])
+    value = bridge(first, second, balance)
+    return LogEstimate(
+        value, math.hypot(*(log_mean(terms).error for terms in bridge_terms(first, second, value + balance)))
+    )
+
+
+def _by_chain(values: FloatArray) -> FloatArray:
+    """[state] → [chain, draw]."""
+    return values.reshape(-1, WIDTH).T
 
 
 def summed(parts: list[LogEstimate]) -> LogEstimate:

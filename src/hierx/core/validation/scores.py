@@ -31,7 +31,7 @@ MAX_STATES = 16384
 BATCH_VALUES = 3_000_000  # a large cohort has smaller batches
 MAX_PARETO_K = 0.45  # above a half, the weights have no variance, and their reported error is too small
 SETTLING_SWEEPS = 36  # after a fold is left out
-EFFORT = 0.34  # scores hang less on the slowest SD than its own estimate does, so sweeps can be cheaper
+EFFORT = 0.2  # scores hang less on the slowest SD than its own estimate does, so sweeps can be cheaper
 PREDICTED_DRAWS = 4096
 
 
@@ -154,35 +154,41 @@ class _Scorer:
         Each step widens the fold's residuals, until it no longer pulls on the population.
         """
         chains, size = self.chains, units.size * int(self.chains.has_residual.sum())
-        precisions, distances = [1.0], [self._distances(units, 1.0, FIRST_STATES)]
+        precisions, distances = [1.0], [self._distances(units, 1.0, 2 * FIRST_STATES)]
         while len(precisions) < 40 and (len(precisions) < 2 or precisions[-1] * distances[-1].mean() > size + 1):
             precisions.append(precisions[-1] * np.exp(-1.2 / np.sqrt(size)))
-            distances.append(self._distances(units, precisions[-1], FIRST_STATES))
-        loose, without, more = _Evidence(), _Evidence(), FIRST_STATES
+            distances.append(self._distances(units, precisions[-1], 2 * FIRST_STATES))
+        loose, without = _Evidence(), _Evidence()
+        rough = np.arange(len(precisions)) == len(precisions) - 1  # the steps to run on; the last leaves the fold out
         while True:
-            with chains.loosened(units, precisions[-1]):
-                self._settle()
-                self._run(more, [(units, loose)], keep_current=True)
-                self._run_without(more, units, without)
+            if rough[-1]:
+                more = max(loose.states // 2, FIRST_STATES)
+                with chains.loosened(units, precisions[-1]):
+                    self._settle()
+                    self._run(more, [(units, loose)], keep_current=True)
+                    self._run_without(more, units, without)
+            for rung in np.flatnonzero(np.append(rough[:-1], False) | np.append(False, rough[:-1])).tolist():
+                further = self._distances(units, precisions[rung], distances[rung].size // (2 * WIDTH))
+                distances[rung] = np.append(distances[rung], further)
             steps = [
                 bridged(*(0.5 * (size * np.log(tight / slack) - (tight - slack) * each) for each in pair))
                 for (tight, slack), pair in zip(pairwise(precisions), pairwise(distances), strict=True)
             ]
-            score = summed([*steps, bridged(loose.values, without.values)])
-            if score.error <= self.target or loose.states >= MAX_STATES / 2:
+            steps.append(bridged(loose.values, without.values))
+            score, errors = summed(steps), np.array([step.error for step in steps])
+            if (
+                score.error <= self.target
+                or max(loose.states, *(each.size // WIDTH for each in distances)) > MAX_STATES
+            ):
                 return score
-            more = int(loose.states * np.clip(self._growth(score.error) - 1, 0.5, 3))
-            distances = [
-                np.append(each, self._distances(units, precision, more))
-                for each, precision in zip(distances, precisions, strict=True)
-            ]
+            rough = ~(errors < 0.7 * errors.max())
 
-    def _distances(self, units: IntArray, precision: float, states: int) -> FloatArray:
+    def _distances(self, units: IntArray, precision: float, sweeps: int) -> FloatArray:
         """The fold's summed squared residuals, in SDs, while their precision is scaled by this."""
         state, found = self.chains.state, []
         with self.chains.loosened(units, precision):
             self._settle()
-            for _ in range(3 * states):
+            for _ in range(sweeps):
                 self.chains.sweep()
                 found.append(
                     np.square((state.units[Z, units] - state.units[MEAN, units]) * state.inverse_sd).sum(axis=(0, 1))
