@@ -157,7 +157,7 @@ class Chains:
             yield
 
     def warm_up(self) -> None:
-        """Tune the steps, and learn the sites. Nothing adapts afterwards."""
+        """Tune the steps, and learn the sites. Afterwards only the mix of moves changes."""
         start = self.sweeps
         if self.exact_units.size:
             self._learn([self.state.units[Z]], final=False)
@@ -191,7 +191,7 @@ class Chains:
         most = max(needs.values())
         for hierarchy, need in needs.items():
             if 0 < most < np.inf:
-                hierarchy.effort = max(2 * need / most, 0.34 if hierarchy.design.residual else 1.0)
+                hierarchy.effort = max(2 * need / most, 0.34)
 
     def sweep(self, adapt: float = 0.0) -> None:
         state, z, turn = self.state, self._proposal, self.sweeps
@@ -213,6 +213,12 @@ class Chains:
             if or_population:
                 exact.propose_from_population(state, self.has_residual, z, self._correction)
             exact.propose_from_outline(state, outlines, or_population, z, self._correction)
+            self._settle()
+        if self.free.size and (outlines is None or turn % 8 == 0):
+            # Steps of many sizes, in some parameters, free a unit from a narrow neck that its site does not show.
+            some = self.rng.permutation(self.free)[: 1 + self.rng.integers(self.free.size)]
+            timid = self._boldness * np.exp(self.rng.uniform(-3.5, -0.5))
+            exact.propose_nearby(state, self.sites, some, timid, z, self._correction)
             self._settle()
         for hierarchy in self.hierarchies:
             hierarchy.carry(state, z, adapt, self.evaluate)
