@@ -57,6 +57,12 @@ def ranking(bench):
     """Which of the four structures cross-validation picks, over 20 simulated studies of the visit structure."""
     count, design = bench.size(20, 2), {"n_subjects": bench.size(22, 3), "effects": 0}
     changes = {"cross_validation": {}, "populations": only(read_study(ASPART), *PLAIN)["populations"]}
+    # A p-value can be exactly uniform only if the error parameters have the priors that they were drawn from.
+    errors = {
+        "kappa": {"kind": "uniform", "low": 3, "high": 10},
+        "lambda": {"kind": "uniform", "low": 0.04, "high": 0.09},
+    }
+    changes["model"] = {"kind": "insulin_aspart", "priors": errors}
     runs = bench.replicates([simulated_aspart(bench, changes, seed=100 + seed, **design) for seed in range(count)])
     true, cv = (pd.concat([run[name] for run in runs]).query("population == 'visit'") for name in ("ranking", "cv"))
     first = f"first in {(true.difference == 0).sum()}"

@@ -23,7 +23,8 @@ def rank_normalise(draws: FloatArray) -> FloatArray:
     result = np.empty(flat.shape)
     for values, normal in zip(flat, result, strict=True):
         order = np.argsort(values)
-        edges = np.flatnonzero(np.diff(values[order], prepend=np.nan, append=np.nan))
+        ordered = values[order]
+        edges = np.flatnonzero(np.concatenate([[True], ordered[1:] != ordered[:-1], [True]]))
         normal[order] = np.repeat(scores[edges[:-1] + edges[1:] - 1], np.diff(edges))
     return result.reshape(draws.shape)
 
