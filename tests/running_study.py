@@ -1,5 +1,6 @@
 """A small simulated study on disk, with a plugin file, for the tests of running."""
 
+import signal
 import subprocess
 import sys
 import time
@@ -71,6 +72,7 @@ def stored(folder):
 def start(study, out, *options, **keywords):
     """`hierx run` in a process of its own, which uses its workers however small the study is."""
     command = [sys.executable, __file__, "run", study, "--out", out, *options]
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job ignores it, and so would its child
     return subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True, **keywords)
 
 

@@ -71,6 +71,7 @@ class Chains:
         self._latent = [
             pair for pair in design.by_structure() if type(pair[0]).update is not PopulationStructure.update
         ]
+        self._slack = np.ones((n_units, 1, 1))  # see `loosened`
         self.conditionals: list[Conditional | None] = [None] * len(self._latent)
 
         pooled = {
@@ -122,7 +123,7 @@ class Chains:
     def _restored(self) -> Iterator[None]:
         """Afterwards the chains are as they were before."""
         state, conditionals = self.state, list(self.conditionals)
-        changing = [state.units, state.role, state.inverse_sd, state.whitener, state.fit, self.counted]
+        changing = [state.units, state.role, state.inverse_sd, state.whitener, state.fit, self.counted, self._slack]
         changing += [array for hierarchy in self.hierarchies for array in hierarchy.changing()]
         changing += [self.packed.rows[: len(self.cohort)]] if self.packed else []
         saved = [array.copy() for array in changing]
@@ -147,14 +148,23 @@ class Chains:
 
     @property
     def can_loosen(self) -> bool:
-        return bool(self.has_residual.any()) and not self._latent
+        return bool(self.has_residual.any()) and not self.state.units[OFFSET].any()
 
     @contextmanager
     def loosened(self, units: IntArray, precision: float) -> Iterator[None]:
         """Scale the precision of these units' residuals for a while."""
         with self._restored():
-            self.state.units[ROOT_PRECISION, units] = np.sqrt(precision)
+            self._slack[units] = np.sqrt(precision)
+            self.state.units[ROOT_PRECISION, units] *= np.sqrt(precision)
             yield
+
+    def distance(self, units: IntArray) -> FloatArray:
+        """These units' summed squared Mahalanobis distance from their means, before any loosening: [chain]."""
+        planes, whitener = self.state.units[:, units], self.state.whitener
+        residuals = (planes[Z] - planes[MEAN]) * planes[ROOT_PRECISION] * self.state.inverse_sd / self._slack[units]
+        return np.square(np.einsum("ijc,ujc->uic", whitener, residuals) if whitener.size else residuals).sum(
+            axis=(0, 1)
+        )
 
     def warm_up(self) -> None:
         """Tune the steps, and learn the sites. Afterwards only the mix of moves changes."""
@@ -234,7 +244,7 @@ class Chains:
             indices = [each.index for each in governed]
             residuals = Residuals(
                 tuple(each.name for each in governed),
-                (units[Z] - units[MEAN]).take(indices, axis=1),
+                (units[Z] - units[MEAN]).take(indices, axis=1) * self._slack,
                 1 / self.state.inverse_sd[indices],
             )
             conditional = self.conditionals[position] = structure.update(
@@ -242,7 +252,7 @@ class Chains:
             )
             units[OFFSET][:, indices], units[ROOT_PRECISION][:, indices] = (
                 conditional.offset,
-                np.sqrt(conditional.precision),
+                np.sqrt(conditional.precision) * self._slack,
             )
             if conditional.correlation is not None:
                 if not self.state.whitener.size:

@@ -15,7 +15,6 @@ from hierx.core.stage2.cohort import Cohort
 from hierx.core.stage2.design import Design
 from hierx.core.stage2.fit import FitSettings
 from hierx.core.stage2.shortcuts import simplified
-from hierx.core.stage2.state import MEAN, Z
 from hierx.core.study import CrossValidation
 from hierx.core.validation.estimates import LogEstimate, bridged, log_mean, summed
 from hierx.core.validation.likelihood import FoldLikelihood
@@ -184,15 +183,13 @@ class _Scorer:
             rough = ~(errors < 0.7 * errors.max())
 
     def _distances(self, units: IntArray, precision: float, sweeps: int) -> FloatArray:
-        """The fold's summed squared residuals, in SDs, while their precision is scaled by this."""
-        state, found = self.chains.state, []
+        """The fold's `distance` in each sweep, while its residuals' precision is scaled by this."""
+        found = []
         with self.chains.loosened(units, precision):
             self._settle()
             for _ in range(sweeps):
                 self.chains.sweep()
-                found.append(
-                    np.square((state.units[Z, units] - state.units[MEAN, units]) * state.inverse_sd).sum(axis=(0, 1))
-                )
+                found.append(self.chains.distance(units))
         return np.concatenate(found)
 
     def p_values(self, fold: _Fold, score: float) -> list[dict[str, float]]:
