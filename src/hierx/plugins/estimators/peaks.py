@@ -54,6 +54,7 @@ def follow_ridges(landscape: Landscape, x: FloatArray) -> tuple[Mixture, FloatAr
     return summits, height, log_mass
 
 
+@np.errstate(over="ignore")  # a hopeless trial point is simply the worst
 def _climb(
     landscape: Landscape,
     starts: FloatArray,
