@@ -9,7 +9,7 @@ import time
 import traceback
 from pathlib import Path
 
-from benchmarks import accuracy, aspart, extensions, joint_models, odes, scale, start_up  # noqa: F401  (they register their cases)
+from benchmarks import accuracy, aspart, extensions, features, joint_models, odes, scale, start_up  # noqa: F401  (they register their cases)
 from benchmarks.harness import CASES, WORK, Bench, cpu_seconds
 
 
