@@ -11,16 +11,16 @@ from hierx.core.arrays import FloatArray
 from hierx.core.compiler import kernel
 from hierx.core.contracts.parameter import Parameter
 from hierx.core.contracts.unit_model import Batch, Needs, UnitModel
-from hierx.core.exceptions import InputError
 from hierx.core.hookspecs import hookimpl
 from hierx.core.lanes import WIDTH, full, load, store
 from hierx.core.unit import Unit
-from hierx.plugins.kinetics.dosed import batch_of
+from hierx.plugins.compiled import batch_of
 from hierx.plugins.kinetics.modes import add_mode, workspace
 from hierx.plugins.kinetics.ode import OdeModel
 from hierx.plugins.kinetics.plan import FIRST_SAMPLE, Plan, pack
 from hierx.plugins.kinetics.schedule import Dosing
 from hierx.plugins.priors import Normal, Uniform
+from hierx.plugins.refusal import refusal
 
 _PARAMETERS = (
     Parameter("tmax", Uniform(low=5, high=500), "log", "min"),
@@ -69,9 +69,7 @@ class InsulinAspart(OdeModel):
 
     def prepare(self, unit: Unit) -> Unit:
         if not unit.constants["weight"] > 0:
-            raise InputError(
-                f"{unit.source}, unit {unit.label!r}: `weight` is {unit.constants['weight']:g}. Give it in kg, above 0."
-            )
+            raise refusal(unit, f"`weight` is {unit.constants['weight']:g}. Give it in kg, above 0.")
         return super().prepare(unit)
 
     def _dosing(self, compartments: Sequence[str]) -> Dosing:
@@ -89,7 +87,7 @@ class InsulinAspart(OdeModel):
         plan = pack(self._dosing(()), units, n_channels=1, fixed=True)
         scales = np.array([self.scale / unit.constants["weight"] for unit in units])
         since_end = np.concatenate([unit.times - unit.constants["t_end"] for unit in units])
-        return batch_of(_insulin, plan, scales, since_end, workspace(plan))
+        return batch_of(_insulin, units, plan, scales, since_end, workspace(plan))
 
 
 @kernel

@@ -12,6 +12,7 @@ from hierx.core.contracts.unit_model import DrawsModel, Needs, UnitModel
 from hierx.core.exceptions import InputError
 from hierx.core.hookspecs import hookimpl
 from hierx.core.unit import Unit
+from hierx.plugins.refusal import refusal
 
 LEAST_DRAWS = 400  # each of the eight chains of stage 2 gets its own eighth
 
@@ -51,11 +52,8 @@ class Imported(DrawsModel):
         return Needs(response=None, time=False, columns=(*self.scales, *self.order))
 
     def prepare(self, unit: Unit) -> Unit:
-        subject = f"{unit.source}, unit {unit.label!r}"
         if len(unit) < LEAST_DRAWS:
-            raise InputError(
-                f"{subject}: it has {len(unit)} draws, and needs at least {LEAST_DRAWS}. Import thousands."
-            )
+            raise refusal(unit, f"it has {len(unit)} draws, and needs at least {LEAST_DRAWS}. Import thousands.")
         # Rows arrive sorted by value, and autocorrelation shows only in the order in which they were drawn.
         rows = np.arange(len(unit)) if unit.rows is None else unit.rows
         unit = unit.take(np.lexsort([rows, *(unit.columns[name] for name in reversed(self.order))]))
@@ -70,7 +68,7 @@ class Imported(DrawsModel):
                     f"or its {parameter.scale} scale. State the prior that was used, and give natural-scale draws."
                 )
             if np.ptp(draws) == 0:
-                raise InputError(f"{subject}: every draw of {name} is {draws[0]:g}. Import a chain that moved.")
+                raise refusal(unit, f"every draw of {name} is {draws[0]:g}. Import a chain that moved.")
         return unit
 
     def draws(self, unit: Unit) -> FloatArray:

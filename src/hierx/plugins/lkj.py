@@ -95,10 +95,9 @@ def _slice(root: FloatArray, white: FloatArray, axis: int, power: float, uniform
         if attempt:
             x = low + uniform[attempt] * (high - low)
         variance = room - x * x
-        density = power * math.log(max(variance, SINGULAR)) - (constant + x * (x * square - 2 * linear)) / (
-            2 * max(variance, SINGULAR)
-        )
-        if not attempt:
+        squares, floored = constant + x * (x * square - 2 * linear), max(variance, SINGULAR)
+        density = power * math.log(floored) - squares / (2 * floored)
+        if not attempt:  # the current point sets the slice's level
             level = density + math.log(uniform[0])
         elif density > level and variance > SINGULAR:
             root[last, axis] = x

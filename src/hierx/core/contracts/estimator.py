@@ -40,6 +40,13 @@ class Block:
         size = kept.shape[1]
         return cls(kept, np.full(size, log_evidence), size, max(1.0, size / effective))
 
+    @classmethod
+    def bridged(cls, target: "UnitTarget", z: FloatArray, rng: np.random.Generator) -> "Block":
+        """As `from_chains`, with the marginal likelihood found from the draws, by bridge sampling."""
+        from hierx.core.stage1.evidence import log_evidence  # stage 1 imports the contracts
+
+        return cls.from_chains(z, log_evidence(target, z.reshape(len(z), -1), rng))
+
 
 @dataclass(frozen=True, eq=False)
 class Estimate:

@@ -3,6 +3,7 @@
 from abc import abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from operator import itemgetter
 from typing import Annotated, ClassVar
 
 import numpy as np
@@ -95,7 +96,8 @@ class CurveModel(UnitModel):
         """Predict one unit's observations: (n_rows, n_obs). NaN marks a row that is impossible or failed."""
 
     def bind(self, units: Sequence[Unit]) -> Batch:
-        return _loop(self.predict, units, np.concatenate)
+        # One unit's predictions need no joining, which saves stage 1 a copy.
+        return _loop(self.predict, units, itemgetter(0) if len(units) == 1 else np.concatenate)
 
 
 class LikelihoodModel(UnitModel):
@@ -130,9 +132,7 @@ def _loop(
     def batch(theta: FloatArray) -> FloatArray:
         with np.errstate(all="ignore"):
             parts = [method(rows.T, unit).T for rows, unit in zip(theta, units, strict=True)]
-        return np.ascontiguousarray(
-            parts[0] if len(parts) == 1 and join is np.concatenate else join(parts), dtype=float
-        )
+        return np.ascontiguousarray(join(parts), dtype=float)
 
     return batch
 

@@ -8,7 +8,6 @@ from hierx.core.arrays import FloatArray
 from hierx.core.contracts.estimator import Block
 from hierx.core.diagnostics import worst_ess
 from hierx.core.exceptions import FitError
-from hierx.core.stage1.evidence import log_evidence
 from hierx.core.stage1.target import UnitTarget
 from hierx.plugins.estimators.tempering import posterior_particles
 
@@ -50,7 +49,7 @@ def run_block(
         wanted = max(effective, EFFECTIVE_PER_CHAIN * chains.shape[1])
         growth = wanted / max(worst_ess(chains), 1.0)
         if growth <= 1 and (growth := shortfall(chains)) <= 1:
-            return Block.from_chains(chains, log_evidence(target, chains.reshape(len(chains), -1), rng))
+            return Block.bridged(target, chains, rng)
         if steps == max_steps:
             raise FitError(f"its chains had not mixed after {max_steps:,} steps. Raise `max_steps`, or use `smc`.")
         steps = min(int(steps * np.clip(1.15 * growth, 1.3, 4)), max_steps)

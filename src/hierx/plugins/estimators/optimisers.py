@@ -9,8 +9,8 @@ from scipy.special import ndtri_exp
 from hierx.core.arrays import FloatArray
 from hierx.core.contracts.estimator import Estimate, Optimiser
 from hierx.core.contracts.prior import Prior
-from hierx.core.lanes import WIDTH
 from hierx.core.stage1.target import UnitTarget
+from hierx.plugins.compiled import padded
 from hierx.plugins.estimators.surface import CURVATURE_STEP, Surface, standard_deviations
 from hierx.plugins.estimators.tempering import posterior_particles
 
@@ -91,8 +91,7 @@ def _likelihood(target: UnitTarget) -> Surface:
     batch = target.model.bind([target.unit])
 
     def log_likelihood(theta: FloatArray) -> FloatArray:
-        n_rows = theta.shape[1]
-        values = batch(theta.take(np.arange(n_rows + -n_rows % WIDTH), axis=1, mode="clip")[None])[0, :n_rows]
+        values = batch(padded(theta.T))[0, : theta.shape[1]]
         return np.where(values < np.inf, values, -np.inf)
 
     bounds = np.array([parameter.prior.quantile(np.array([0.0, 1.0])) for parameter in target.parameters])

@@ -96,6 +96,11 @@ class Landscape:
         particles[:] = np.where(accepted, candidates, particles)
         return accepted
 
+    def sweep(self, mixture: Mixture, particles: FloatArray, rng: np.random.Generator) -> None:
+        """Two jumps and two steps of every particle, in place."""
+        for jump in (True, False, True, False):
+            self.move(mixture, particles, jump, rng)
+
 
 def _flat_at_zero(table: PriorTable, index: int) -> bool:
     """A density that is flat in θ rises in z = log θ with slope one."""

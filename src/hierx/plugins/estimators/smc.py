@@ -11,7 +11,6 @@ from hierx.core.contracts.estimator import Block, Sampler, Tuning
 from hierx.core.diagnostics import weights_ess, worst_ess
 from hierx.core.lanes import WIDTH
 from hierx.core.randomness import resample
-from hierx.core.stage1.evidence import log_evidence
 from hierx.core.stage1.mixture import Mixture
 from hierx.core.stage1.target import UnitTarget
 from hierx.plugins.estimators.particles import LOG_PRIOR, Landscape
@@ -125,10 +124,9 @@ def _run_chains(landscape: Landscape, mixture: Mixture, effective: int, rng: np.
     states: list[FloatArray] = []
     for length in (24, 48, 96, 192, 384):
         while len(states) < length:
-            for jump in (True, False, True, False):
-                landscape.move(mixture, particles, jump, rng)
+            landscape.sweep(mixture, particles, rng)
             states.append(landscape.to_z(particles[:LOG_PRIOR].copy()))
         chains = np.stack(states[length // 3 :], axis=-1)
         if worst_ess(chains) > 1.2 * effective:
             break
-    return Block.from_chains(chains, log_evidence(landscape.target, chains.reshape(len(chains), -1), rng))
+    return Block.bridged(landscape.target, chains, rng)

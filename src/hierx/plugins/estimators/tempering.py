@@ -29,8 +29,7 @@ def posterior_particles(target: UnitTarget, rng: np.random.Generator, size: int)
         )
     particles, log_weight = landscape.importance_sample(mixture, 4 * size, rng)
     particles = particles.take(rng.permutation(resample(normalised(log_weight), size + -size % WIDTH, rng)), axis=1)
-    for jump in (True, False, True, False):
-        landscape.move(mixture, particles, jump, rng)
+    landscape.sweep(mixture, particles, rng)
     return landscape.to_z(particles[:LOG_PRIOR])
 
 
@@ -72,7 +71,8 @@ def improve(
     particles = trial.take(rng.permutation(resample(np.minimum(weight, 0.03), size, rng)), axis=1)
     if earlier is not None:
         particles = np.concatenate([earlier, particles], axis=1)
-    for jump in (False, False, True) if 1 / (weight @ weight) < size / 4 else (False,):
+    has_many_copies = 1 / (weight @ weight) < size / 4
+    for jump in (False, False, True) if has_many_copies else (False,):
         landscape.move(mixture, particles, jump, rng, (FLATTENING, FLATTENING))
     return mixture.refitted(particles[:LOG_PRIOR], np.full(particles.shape[1], 1 / particles.shape[1]), 5), particles
 

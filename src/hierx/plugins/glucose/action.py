@@ -1,20 +1,20 @@
 """Insulin action, X′ = −p2 (X − si (I − Ib)), in closed form over a step in which insulin is linear."""
 
 from hierx.core.arrays import FloatArray
-from hierx.core.compiler import kernel
+from hierx.core.compiler import inner
 from hierx.core.lanes import Lanes, exp, load, store, where
 
 N_WEIGHTS = 5
 CEILING = 1e30
 
 
-@kernel
+@inner
 def capped(glucose: Lanes) -> Lanes:
     """While insulin is below basal, an absurd si makes glucose explode. The solvers then overflow or change sign."""
     return where((glucose > 0.0) & (glucose < CEILING), glucose, CEILING)
 
 
-@kernel
+@inner
 def store_weights(weights: FloatArray, slot: int, si: Lanes, p2: Lanes, time: float) -> None:
     """Fill weights[slot] for `action` and `action_area` at this time after a step's start.
 
@@ -32,13 +32,13 @@ def store_weights(weights: FloatArray, slot: int, si: Lanes, p2: Lanes, time: fl
     store(weights, (slot, 4), si * where(small, x * series, 0.5 - phi2) * (time * time))
 
 
-@kernel
+@inner
 def action(weights: FloatArray, slot: int, start: Lanes, insulin: float, slope: float) -> Lanes:
     """X, given X and I − Ib at the step's start."""
     return load(weights, (slot, 0)) * start + (load(weights, (slot, 1)) * insulin + load(weights, (slot, 2)) * slope)
 
 
-@kernel
+@inner
 def action_area(weights: FloatArray, slot: int, start: Lanes, insulin: float, slope: float) -> Lanes:
     """The integral of X from the step's start."""
     return load(weights, (slot, 3)) * start + (load(weights, (slot, 2)) * insulin + load(weights, (slot, 4)) * slope)

@@ -7,15 +7,12 @@ import numpy as np
 from hierx.core.contracts.prior import Prior
 from hierx.core.exceptions import InputError
 from hierx.core.unit import Unit
+from hierx.plugins.refusal import refusal
 
 OVERRIDE = "If the values are right, set `check_units = false`."
 GLUCOSE_DIVIDE = 35.0  # glucose does not stay below this in mg/dl, or above it in mmol/l
 # Each is far beyond any person's value, and below the middle of a sound prior made 10,000 times wider.
 LARGEST_PLAUSIBLE = {"si": 0.1, "sg": 10.0, "p2": 100.0, "g0": 2e4, "k21": 10.0, "k12": 10.0}
-
-
-def subject(unit: Unit) -> str:
-    return f"{unit.source}, unit {unit.label!r}" if unit.key else unit.source
 
 
 def refuse_impossible_samples(unit: Unit) -> None:
@@ -24,18 +21,17 @@ def refuse_impossible_samples(unit: Unit) -> None:
         raise InputError(f"{unit.place(index)}: glucose is {unit.values[index]:g}, but must be positive. {remedy}")
     times, values = unit.inputs["insulin"]
     for index in np.flatnonzero(values < 0).tolist():
-        raise InputError(
-            f"{subject(unit)}: insulin is {values[index]:g} at minute {times[index]:g}, which is negative. {remedy}"
-        )
+        raise refusal(unit, f"insulin is {values[index]:g} at minute {times[index]:g}, which is negative. {remedy}")
 
 
 def check_glucose_unit(unit: Unit, basal: float, declared: str) -> None:
     for name, value in (("the median", np.median(unit.values)), ("basal", basal)):
         apparent = "mg/dl" if value > GLUCOSE_DIVIDE else "mmol/l"
         if apparent != declared:
-            raise InputError(
-                f"{subject(unit)}: {name} glucose is {value:.3g}, which looks like {apparent}, not {declared}. "
-                f'Set `glucose_unit = "{apparent}"` under [model], or convert the values. {OVERRIDE}'
+            raise refusal(
+                unit,
+                f"{name} glucose is {value:.3g}, which looks like {apparent}, not {declared}. "
+                f'Set `glucose_unit = "{apparent}"` under [model], or convert the values. {OVERRIDE}',
             )
 
 
@@ -47,9 +43,10 @@ def check_insulin_unit(unit: Unit, basal: float, declared: str) -> None:
     else:
         apparent, wrong = "pmol/l", basal > 100 or peak > 2000
     if wrong:
-        raise InputError(
-            f"{subject(unit)}: insulin is {basal:.4g} at basal and peaks at {peak:.4g}, which looks like {apparent}, "
-            f'not {declared}. Set `insulin_unit = "{apparent}"` under [model], or convert the values. {OVERRIDE}'
+        raise refusal(
+            unit,
+            f"insulin is {basal:.4g} at basal and peaks at {peak:.4g}, which looks like {apparent}, "
+            f'not {declared}. Set `insulin_unit = "{apparent}"` under [model], or convert the values. {OVERRIDE}',
         )
 
 

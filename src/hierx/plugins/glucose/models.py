@@ -1,6 +1,6 @@
 """The minimal models: their settings, parameters and derived quantities."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Literal, Self
 
@@ -11,17 +11,20 @@ from hierx.core import lanes
 from hierx.core.arrays import FloatArray
 from hierx.core.contracts.error_model import AnyErrorModel
 from hierx.core.contracts.parameter import Derived, Parameter
-from hierx.core.contracts.unit_model import Batch, CurveModel, Needs
-from hierx.core.exceptions import FitError, InputError
+from hierx.core.contracts.unit_model import Batch, Needs
+from hierx.core.exceptions import FitError
 from hierx.core.unit import Signal, Unit
-from hierx.plugins.glucose import action, checks, one_pool, schedule, two_pools
+from hierx.plugins.compiled import CompiledModel, batch_of
+from hierx.plugins.glucose import action, checks, schedule, two_pools
+from hierx.plugins.glucose.solver import solve
 from hierx.plugins.priors import LogNormal
+from hierx.plugins.refusal import refusal
 
 MG_DL_PER_MMOL_L = 18.016
 SI_DISPLAY = 1e-4
 
 
-class _GlucoseModel(CurveModel):
+class _GlucoseModel(CompiledModel):
     model_config = ConfigDict(allow_inf_nan=False)
 
     error: AnyErrorModel = Field(default={"kind": "known_cv", "cv": 0.02}, validate_default=True)
@@ -113,35 +116,27 @@ class _GlucoseModel(CurveModel):
             Derived("si_above_threshold", si > self.si_threshold),  # type: ignore[arg-type]
         )
 
-    def predict(self, theta: FloatArray, unit: Unit) -> FloatArray:
-        padded = np.ones((1, theta.shape[1], len(theta) + -len(theta) % lanes.WIDTH))
-        padded[0, :, : len(theta)] = theta.T
-        return self.bind([unit])(padded)[:, : len(theta)].T
-
     def _bind(
-        self, units: Sequence[Unit], solve: Callable[..., None], n_weights: int, longest: float, largest_area: float
+        self,
+        units: Sequence[Unit],
+        slow_pool: Literal[True] | None,
+        n_weights: int,
+        longest: float,
+        largest_area: float,
     ) -> Batch:
         tests = [schedule.Test(unit.times, self._basal(unit, "glucose"), self._excess_insulin(unit)) for unit in units]
         packed = schedule.pack(tests, longest, largest_area)
         most_steps, most_lengths, _ = np.diff(packed.starts, axis=0).max(axis=0)
-        weights, path = lanes.empty(3 * most_lengths, n_weights, lanes.WIDTH), lanes.empty(most_steps + 2, lanes.WIDTH)
-        out = lanes.empty(packed.reads.size, 0)
-
-        def batch(theta: FloatArray) -> FloatArray:
-            nonlocal out
-            if out.shape[1] != theta.shape[2]:
-                out = lanes.empty(len(out), theta.shape[2])
-            solve(packed, theta, weights, path, out)
-            return out
-
-        return batch
+        weights = lanes.empty(3 * most_lengths, n_weights, lanes.WIDTH)
+        path = lanes.empty(schedule.STEP_ENDS + most_steps, lanes.WIDTH)
+        return batch_of(solve, units, packed, slow_pool, weights, path)
 
     def _basal(self, unit: Unit, name: Literal["glucose", "insulin"]) -> float:
         """Gb or Ib, in the data's unit. `prepare` keeps it with the unit, since it drops the samples it comes from."""
         setting = self.basal_glucose if name == "glucose" else self.basal_insulin
         if isinstance(setting, str):
             if (value := unit.constants[setting]) < 0:
-                raise InputError(f"{checks.subject(unit)}: {setting} is {value:g}, but cannot be negative. Correct it.")
+                raise refusal(unit, f"{setting} is {value:g}, but cannot be negative. Correct it.")
             return value
         if setting is not None:
             return setting
@@ -175,7 +170,7 @@ class MinimalModel(_GlucoseModel):
     kind: Literal["minimal_model"] = "minimal_model"
 
     def bind(self, units: Sequence[Unit]) -> Batch:
-        return self._bind(units, one_pool.solve, action.N_WEIGHTS, longest=10, largest_area=1000)
+        return self._bind(units, None, action.N_WEIGHTS, longest=10, largest_area=1000)
 
 
 class TwoCompartmentMinimalModel(_GlucoseModel):
@@ -194,4 +189,4 @@ class TwoCompartmentMinimalModel(_GlucoseModel):
         )
 
     def bind(self, units: Sequence[Unit]) -> Batch:
-        return self._bind(units, two_pools.solve, two_pools.N_WEIGHTS, longest=2.5, largest_area=250)
+        return self._bind(units, True, two_pools.N_WEIGHTS, longest=2.5, largest_area=250)

@@ -9,6 +9,8 @@ from hierx.core.arrays import FloatArray, IntArray
 from hierx.core.unit import Signal
 
 MAX_PIECES = 64  # between two samples
+FIRST_STEP, FIRST_LENGTH, FIRST_READ = range(3)  # the columns of Schedule.starts
+BEFORE, INJECTION, STEP_ENDS = range(3)  # a unit's *path* is its glucose: Gb, g0 and then at the end of each step
 
 
 class Test(NamedTuple):
@@ -19,15 +21,21 @@ class Test(NamedTuple):
     excess_insulin: Signal  # I − Ib, in µU/ml
 
 
+class Steps(NamedTuple):
+    """Insulin is linear in each step, and every observation falls on the end of one."""
+
+    lengths: FloatArray  # a unit's distinct step lengths
+    length_index: IntArray  # [step], among its unit's lengths
+    insulin: FloatArray  # [step, 2]: I − Ib at the step's start, and its slope
+
+
 class Schedule(NamedTuple):
-    """The units' steps end to end. Insulin is linear in each, and every observation falls on the end of one."""
+    """The units end to end."""
 
     starts: IntArray  # [unit + 1, 3]: where each unit's steps, lengths and observations begin
     basal_glucose: FloatArray  # [unit]
-    lengths: FloatArray  # each unit's distinct step lengths
-    length_index: IntArray  # [step], among its unit's lengths
-    insulin: FloatArray  # [step, 2]: I − Ib at the step's start, and its slope
-    reads: IntArray  # [observation]: its place in the unit's path, which is Gb, g0 and then the end of each step
+    steps: Steps
+    reads: IntArray  # [observation]: its place in the unit's path
 
 
 def pack(tests: Sequence[Test], longest: float, largest_area: float) -> Schedule:
@@ -37,7 +45,8 @@ def pack(tests: Sequence[Test], longest: float, largest_area: float) -> Schedule
     return Schedule(
         np.cumsum(sizes, axis=0),
         np.array([test.basal_glucose for test in tests], dtype=float),
-        *map(np.concatenate, (lengths, length_index, insulin, reads)),
+        Steps(*map(np.concatenate, (lengths, length_index, insulin))),
+        np.concatenate(reads),
     )
 
 
@@ -50,5 +59,5 @@ def _steps(test: Test, longest: float, largest_area: float) -> tuple[FloatArray,
     steps = np.repeat(gaps / pieces, pieces)
     insulin = np.interp(np.interp(np.arange(ends[-1] + 1), ends, knots), *test.excess_insulin)
     lengths, length_index = np.unique(steps, return_inverse=True)
-    reads = np.where(test.times < 0, 0, 1 + ends[np.searchsorted(knots, test.times)])
+    reads = np.where(test.times < 0, BEFORE, INJECTION + ends[np.searchsorted(knots, test.times)])
     return lengths, length_index, np.column_stack([insulin[:-1], np.diff(insulin) / steps]), reads

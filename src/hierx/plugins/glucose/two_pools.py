@@ -13,10 +13,10 @@ from typing import TypeAlias
 import numpy as np
 
 from hierx.core.arrays import FloatArray
-from hierx.core.compiler import kernel
-from hierx.core.lanes import WIDTH, Lanes, full, load, store, where
+from hierx.core.compiler import inlined, inner
+from hierx.core.lanes import Lanes, full, load, store, where
 from hierx.plugins.glucose.action import action, capped, store_weights
-from hierx.plugins.glucose.schedule import Schedule
+from hierx.plugins.glucose.schedule import INJECTION, STEP_ENDS, Steps
 
 Triple: TypeAlias = tuple[Lanes, Lanes, Lanes]
 NODES = (0.4 - 0.06**0.5, 0.4 + 0.06**0.5, 1.0)
@@ -28,22 +28,22 @@ ROW_SUMS = tuple(DERIVATIVE.sum(axis=1).tolist())
 MATRIX, RESOLVENT, CARRIED, N_WEIGHTS = 5, 8, 11, 12
 
 
-@kernel
+@inner
 def _cross(a: Triple, b: Triple) -> Triple:
     return a[1] * b[2] - a[2] * b[1], a[2] * b[0] - a[0] * b[2], a[0] * b[1] - a[1] * b[0]
 
 
-@kernel
+@inner
 def _dot(a: Triple, b: Triple) -> Lanes:
     return a[0] * b[0] + a[1] * b[1] + a[2] * b[2]
 
 
-@kernel
+@inner
 def _row(weights: FloatArray, slot: int, first: int) -> Triple:
     return load(weights, (slot, first)), load(weights, (slot, first + 1)), load(weights, (slot, first + 2))
 
 
-@kernel
+@inner
 def _store_matrices(weights: FloatArray, slot: int, h: float, sg: Lanes, k21: Lanes, k12: Lanes) -> None:
     for i in range(3):
         for j in range(3):
@@ -62,48 +62,47 @@ def _store_matrices(weights: FloatArray, slot: int, h: float, sg: Lanes, k21: La
         store(weights, (slot + i, CARRIED), carried)
 
 
-@kernel
-def solve(schedule: Schedule, theta: FloatArray, weights: FloatArray, path: FloatArray, out: FloatArray) -> None:
-    """theta[unit, (si, sg, p2, g0, k21, k12), row] → out[observation, row]. `weights` and `path` are scratch space."""
-    starts, basal_glucose, lengths, length_index, insulin, reads = schedule
-    for unit in range(theta.shape[0]):
-        first_step, first_length = starts[unit, 0], starts[unit, 1]
-        for row in range(0, theta.shape[2], WIDTH):
-            si, sg, p2 = load(theta, (unit, 0, row)), load(theta, (unit, 1, row)), load(theta, (unit, 2, row))
-            glucose, k21, k12 = load(theta, (unit, 3, row)), load(theta, (unit, 4, row)), load(theta, (unit, 5, row))
-            for index in range(starts[unit + 1, 1] - first_length):
-                h = lengths[first_length + index]
-                for node in range(3):
-                    store_weights(weights, 3 * index + node, si, p2, h * NODES[node])
-                _store_matrices(weights, 3 * index, h, sg, k21, k12)
-            # k12 H, the flow back from the slow pool, stays finite as k12 → 0.
-            x, supply, back = full(0.0), sg * basal_glucose[unit], k21 * basal_glucose[unit]
-            store(path, 0, basal_glucose[unit])
-            store(path, 1, glucose)
-            for step in range(first_step, starts[unit + 1, 0]):
-                slot, rate = 3 * length_index[step], 1 / lengths[first_length + length_index[step]]
-                level, slope = insulin[step, 0], insulin[step, 1]
-                a, b, c = _row(weights, slot, MATRIX), _row(weights, slot + 1, MATRIX), _row(weights, slot + 2, MATRIX)
-                a = a[0] + action(weights, slot, x, level, slope), a[1], a[2]
-                b = b[0], b[1] + action(weights, slot + 1, x, level, slope), b[2]
-                x = action(weights, slot + 2, x, level, slope)
-                c = c[0], c[1], c[2] + x
-                bc, ca, ab = _cross(b, c), _cross(c, a), _cross(a, b)
-                inverse = 1.0 / _dot(a, bc)
-                known = (
-                    ROW_SUMS[0] * rate * glucose + load(weights, (slot, CARRIED)) * back + supply,
-                    ROW_SUMS[1] * rate * glucose + load(weights, (slot + 1, CARRIED)) * back + supply,
-                    ROW_SUMS[2] * rate * glucose + load(weights, (slot + 2, CARRIED)) * back + supply,
-                )
-                stages = (
-                    _dot((bc[0], ca[0], ab[0]), known) * inverse,
-                    _dot((bc[1], ca[1], ab[1]), known) * inverse,
-                    _dot((bc[2], ca[2], ab[2]), known) * inverse,
-                )
-                back *= load(weights, (slot + 2, CARRIED))
-                back += k12 * k21 * _dot(_row(weights, slot + 2, RESOLVENT), stages)
-                # The determinant changes sign when glucose grows faster than a step can follow.
-                glucose = where(inverse > 0.0, stages[2], np.nan)
-                store(path, step - first_step + 2, capped(glucose))
-            for observation in range(starts[unit, 2], starts[unit + 1, 2]):
-                store(out, (observation, row), load(path, reads[observation]))
+@inlined
+def fill_path(
+    steps: Steps,
+    basal: float,
+    si: Lanes,
+    sg: Lanes,
+    p2: Lanes,
+    k21: Lanes,
+    k12: Lanes,
+    weights: FloatArray,
+    path: FloatArray,
+) -> None:
+    lengths, length_index, insulin = steps
+    for index in range(lengths.size):
+        for node in range(3):
+            store_weights(weights, 3 * index + node, si, p2, lengths[index] * NODES[node])
+        _store_matrices(weights, 3 * index, lengths[index], sg, k21, k12)
+    glucose, x, supply = load(path, INJECTION), full(0.0), sg * basal
+    back = k21 * basal  # k12 H, the flow back from the slow pool, stays finite as k12 → 0
+    for step in range(length_index.size):
+        slot, rate = 3 * length_index[step], 1 / lengths[length_index[step]]
+        level, slope = insulin[step, 0], insulin[step, 1]
+        a, b, c = _row(weights, slot, MATRIX), _row(weights, slot + 1, MATRIX), _row(weights, slot + 2, MATRIX)
+        a = a[0] + action(weights, slot, x, level, slope), a[1], a[2]
+        b = b[0], b[1] + action(weights, slot + 1, x, level, slope), b[2]
+        x = action(weights, slot + 2, x, level, slope)
+        c = c[0], c[1], c[2] + x
+        bc, ca, ab = _cross(b, c), _cross(c, a), _cross(a, b)
+        inverse = 1.0 / _dot(a, bc)
+        known = (
+            ROW_SUMS[0] * rate * glucose + load(weights, (slot, CARRIED)) * back + supply,
+            ROW_SUMS[1] * rate * glucose + load(weights, (slot + 1, CARRIED)) * back + supply,
+            ROW_SUMS[2] * rate * glucose + load(weights, (slot + 2, CARRIED)) * back + supply,
+        )
+        stages = (
+            _dot((bc[0], ca[0], ab[0]), known) * inverse,
+            _dot((bc[1], ca[1], ab[1]), known) * inverse,
+            _dot((bc[2], ca[2], ab[2]), known) * inverse,
+        )
+        back *= load(weights, (slot + 2, CARRIED))
+        back += k12 * k21 * _dot(_row(weights, slot + 2, RESOLVENT), stages)
+        # The determinant changes sign when glucose grows faster than a step can follow.
+        glucose = where(inverse > 0.0, stages[2], np.nan)
+        store(path, STEP_ENDS + step, capped(glucose))

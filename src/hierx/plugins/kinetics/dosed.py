@@ -1,31 +1,20 @@
 """What every model that takes doses has in common."""
 
-from abc import abstractmethod
-from collections.abc import Callable, Sequence
-from functools import lru_cache, partial
+from collections.abc import Sequence
 
-import numpy as np
-
-from hierx.core import lanes
-from hierx.core.arrays import FloatArray
-from hierx.core.contracts.unit_model import Batch, CurveModel
 from hierx.core.exceptions import InputError
 from hierx.core.registry import choices
 from hierx.core.unit import Dose, Unit
-from hierx.plugins.kinetics.plan import ABSENT, FIRST_SAMPLE, Plan, Timing
+from hierx.plugins.compiled import CompiledModel
+from hierx.plugins.kinetics.plan import ABSENT, Timing
 from hierx.plugins.kinetics.schedule import Dosing
+from hierx.plugins.refusal import refusal
 
 MAX_OVERLAP = 10_000  # infusions running at once at steady state
 
 
-class DosedModel(CurveModel):
+class DosedModel(CompiledModel):
     """Parameters named `tlag`, `bioavailability` and `duration` act on the doses."""
-
-    @abstractmethod
-    def bind(self, units: Sequence[Unit]) -> Batch: ...
-
-    def predict(self, theta: FloatArray, unit: Unit) -> FloatArray:
-        return self.bind([unit])(padded(theta))[:, : len(theta)].T if len(theta) else np.empty((0, len(unit)))
 
     def prepare(self, unit: Unit) -> Unit:
         needs = self.needs()
@@ -60,23 +49,4 @@ class DosedModel(CurveModel):
 
 
 def dose_error(unit: Unit, dose: Dose, problem: str) -> InputError:
-    return InputError(f"{unit.source}, unit {unit.label!r}: the dose at time {dose.time:g} {problem}")
-
-
-def padded(theta: FloatArray) -> FloatArray:
-    """theta[row, parameter] as a batch of one unit, with the last row repeated up to a multiple of eight."""
-    batch = lanes.empty(1, theta.shape[1], len(theta) + -len(theta) % lanes.WIDTH)
-    batch[0, :, : len(theta)], batch[0, :, len(theta) :] = theta.T, theta[-1:].T
-    return batch
-
-
-def batch_of(fill: Callable[..., None], plan: Plan, *arguments: object) -> Batch:
-    """The batch function for a kernel fill(plan, *arguments, theta, out)."""
-    buffer = lru_cache(4)(partial(lanes.empty, int(plan.units[-1, FIRST_SAMPLE])))
-
-    def batch(theta: FloatArray) -> FloatArray:
-        out = buffer(theta.shape[2])
-        fill(plan, *arguments, theta, out)
-        return out
-
-    return batch
+    return refusal(unit, f"the dose at time {dose.time:g} {problem}")

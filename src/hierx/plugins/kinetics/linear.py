@@ -12,10 +12,10 @@ from hierx.core.contracts.parameter import Derived, Parameter
 from hierx.core.contracts.unit_model import Batch
 from hierx.core.lanes import WIDTH, Lanes, absolute, full, load, maximum, minimum, sqrt, store, where
 from hierx.core.unit import Unit
-from hierx.plugins.kinetics.dosed import batch_of, padded
+from hierx.plugins.compiled import batch_of, padded
 from hierx.plugins.kinetics.drug import CL, DrugModel, V, positive
 from hierx.plugins.kinetics.modes import add_mode, evolve, workspace
-from hierx.plugins.kinetics.plan import ABSENT, BOLUS, FIRST_SAMPLE, Plan, Timing, arrange, optional, pack
+from hierx.plugins.kinetics.plan import ABSENT, BOLUS, FIRST_SAMPLE, PER_CHANNEL, Plan, Timing, arrange, optional, pack
 
 _DISPOSITION = (CL, V, positive("q", 1.0, 3.5), positive("v2", 10.0), positive("q3", 0.3, 3.5), positive("v3", 30.0))
 MODE_RATE, MODE_WEIGHT = range(2)
@@ -43,7 +43,7 @@ class _Linear(DrugModel):
         fixed = timing.tlag == timing.duration == ABSENT
         compartments = self._compartments_in(units)
         plan = pack(self._dosing(compartments), units, len(compartments), fixed)
-        return batch_of(_concentrations, plan, self._form(), timing, lanes.empty(3, 2, WIDTH), workspace(plan))
+        return batch_of(_concentrations, units, plan, self._form(), timing, lanes.empty(3, 2, WIDTH), workspace(plan))
 
     def derived(self, theta: FloatArray, unit: Unit) -> Sequence[Derived]:
         """The terminal half-life, and the area and peak that the unit's first dose would give alone."""
@@ -96,6 +96,8 @@ def _find_modes(form: Form, theta: FloatArray, unit: int, row: int, modes: Float
     """Each mode's rate and its weight in the concentration, which is NaN where the rates are out of order.
 
     In units of √volume the rate matrix is symmetric, so Jacobi rotations stay accurate where rates coincide.
+    Its diagonal is a, b, c, and its links are ab, ac, bc. The rotations turn (1, 0, 0) into x, y, z, whose squares
+    are the modes' shares of the central compartment.
     """
     per_volume = 1.0 / load(theta, (unit, 1, row))
     elimination, total = load(theta, (unit, 0, row)) * per_volume, form.scale * per_volume
@@ -138,7 +140,7 @@ def _concentrations(
     plan: Plan, form: Form, timing: Timing, modes: FloatArray, work: FloatArray, theta: FloatArray, out: FloatArray
 ) -> None:
     units, steps, oral = plan.units, plan.steps, form.ka != ABSENT
-    direct = steps.shape[1] > BOLUS + 2
+    direct = steps.shape[1] > BOLUS + PER_CHANNEL
     for unit in range(theta.shape[0]):
         for row in range(0, theta.shape[2], WIDTH):
             lag = optional(theta, unit, timing.tlag, row, 0.0)

@@ -21,6 +21,7 @@ from hierx.plugins.kinetics.plan import (
     LAST,
     LENGTH,
     ORIGIN,
+    PER_CHANNEL,
     RATE,
     SAMPLE,
     Plan,
@@ -28,6 +29,7 @@ from hierx.plugins.kinetics.plan import (
 from hierx.plugins.kinetics.schedule import CYCLE, FRESH
 
 N_COEFFICIENTS = 6
+LEFT, STORED, KEPT, ABSORBED, FROM_ROUTE, INFUSED = range(N_COEFFICIENTS)  # those of a step, from `evolve`
 
 
 def workspace(plan: Plan) -> FloatArray:
@@ -46,8 +48,14 @@ def _difference(high: Lanes, low: Lanes, gap: Lanes, time: Lanes) -> Lanes:
 
 @inlined
 def evolve(ka: Lanes, rate: Lanes, time: Lanes) -> tuple[Lanes, Lanes, Lanes, Lanes, Lanes, Lanes]:
-    """What is there after `time`: in the depot, per unit in it and per unit rate into it; in the mode, per unit in it,
-    per unit in the depot, per unit rate into the depot and per unit rate into the mode."""
+    """What is there after `time`, as (left, stored, kept, absorbed, through, infused):
+
+    For each unit of       In the depot    In the mode
+    amount in the depot    left            absorbed
+    rate into the depot    stored          through
+    amount in the mode                     kept
+    rate into the mode                     infused
+    """
     kept = exp(-rate * time)
     infused = _difference(full(1.0), kept, rate, time)
     if any_lane(~(ka == rate)):
@@ -123,27 +131,27 @@ def add_mode(
     for slot in range(n_slots):
         time = _length(steps, source, first_length, slot)
         left, stored, kept, absorbed, through, infused = evolve(ka, rate, time)
-        store(work, (slot, 0), left)
-        store(work, (slot, 1), to_depot * stored)
-        store(work, (slot, 2), kept)
-        store(work, (slot, 3), absorbed)
-        store(work, (slot, 4), fraction * (through if oral else infused))
-        store(work, (slot, 5), infused)
+        store(work, (slot, LEFT), left)
+        store(work, (slot, STORED), to_depot * stored)
+        store(work, (slot, KEPT), kept)
+        store(work, (slot, ABSORBED), absorbed)
+        store(work, (slot, FROM_ROUTE), fraction * (through if oral else infused))
+        store(work, (slot, INFUSED), infused)
     depot, amount = full(0.0), full(0.0)
     for passage in range(units[unit, FIRST_PASSAGE], units[unit + 1, FIRST_PASSAGE]):
         if passages[passage, ORIGIN] == FRESH or passages[passage, ORIGIN] == CYCLE:
             depot, amount = full(0.0), full(0.0)
         for step in range(offset + int(passages[passage, FIRST]), offset + int(passages[passage, LAST])):
             slot, flow = _slot(steps, step), _field(steps, step, RATE)
-            gain = load(work, (slot, 4)) * flow
+            gain = load(work, (slot, FROM_ROUTE)) * flow
             if direct:
-                gain += load(work, (slot, 5)) * _field(steps, step, RATE + 2)
-            amount = load(work, (slot, 2)) * amount + (load(work, (slot, 3)) * depot + gain)
+                gain += load(work, (slot, INFUSED)) * _field(steps, step, RATE + PER_CHANNEL)
+            amount = load(work, (slot, KEPT)) * amount + (load(work, (slot, ABSORBED)) * depot + gain)
             bolus = _field(steps, step, BOLUS)
-            depot = load(work, (slot, 0)) * depot + (load(work, (slot, 1)) * flow + to_depot * bolus)
+            depot = load(work, (slot, LEFT)) * depot + (load(work, (slot, STORED)) * flow + to_depot * bolus)
             _record(steps, step, weight * amount, row, work, out)
             if direct:
-                amount += _field(steps, step, BOLUS + 2)
+                amount += _field(steps, step, BOLUS + PER_CHANNEL)
             if not oral:
                 amount += fraction * bolus
         if passages[passage, ORIGIN] == CYCLE:  # solve state = what is kept of it + one cycle's gain

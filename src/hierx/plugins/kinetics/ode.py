@@ -14,13 +14,15 @@ from hierx.core.contracts.unit_model import Batch, Needs
 from hierx.core.exceptions import InputError
 from hierx.core.registry import choices
 from hierx.core.unit import Unit
+from hierx.plugins.compiled import batch_of
 from hierx.plugins.kinetics.cash_karp import RESULTS, TIME, System
-from hierx.plugins.kinetics.dosed import DosedModel, batch_of, dose_error
+from hierx.plugins.kinetics.dosed import DosedModel, dose_error
 from hierx.plugins.kinetics.equations import compiled, place_of
 from hierx.plugins.kinetics.plan import ABSENT, pack
 from hierx.plugins.kinetics.schedule import Dosing
 from hierx.plugins.kinetics.solver import MATRIX, Wiring, solve
 from hierx.plugins.kinetics.stiff import StiffSolver
+from hierx.plugins.refusal import refusal
 
 
 class OdeModel(DosedModel):
@@ -63,16 +65,15 @@ class OdeModel(DosedModel):
     def prepare(self, unit: Unit) -> Unit:
         unit = super().prepare(unit)
         self._check_equations()
-        where = f"{unit.source}, unit {unit.label!r}"
         for name in self.inputs:
             if name not in unit.inputs or not unit.inputs[name].times.size:
-                raise InputError(f"{where}: the input `{name}` has no values. Add them, or exclude the unit.")
+                raise refusal(unit, f"the input `{name}` has no values. Add them, or exclude the unit.")
         for dose in unit.doses:
             if dose.steady_state_interval and (self.inputs or "t" in _arguments(type(self).rhs)):
                 raise dose_error(unit, dose, "is at steady state, but these equations depend on time. List each dose.")
         first = min([*unit.times, *(dose.time for dose in unit.doses)], default=np.inf)
         if self.start_time is not None and first < self.start_time:
-            raise InputError(f"{where}: time {first:g} is before `start_time`. Lower that, or ignore the row.")
+            raise refusal(unit, f"time {first:g} is before `start_time`. Lower that, or ignore the row.")
         return unit
 
     def cost(self) -> float:
@@ -99,7 +100,7 @@ class OdeModel(DosedModel):
         layout = (self._first_value(), first_state, n_own, first_transit, entry)
         stiff = StiffSolver(System(*self._addresses(), 0, *layout, self.max_steps, self.tolerance), frame, work)
         plan = pack(self._dosing(compartments), units, len(targets), fixed=False)
-        solved = batch_of(solve, plan, stiff.system, wiring, frame, work)
+        solved = batch_of(solve, units, plan, stiff.system, wiring, frame, work)
 
         def batch(theta: FloatArray) -> FloatArray:
             result = solved(theta)

@@ -20,8 +20,9 @@ from hierx.plugins.kinetics.schedule import CARRIED, CYCLE, NO_SAMPLE, Dosing, E
 ABSENT = -1
 FIRST_PASSAGE, FIRST_STEP, FIRST_LENGTH, FIRST_SAMPLE = range(4)  # the columns of Plan.units
 FIRST, LAST, ORIGIN, START, END, INTERVAL, LAGGED, LEVELS = range(8)  # of Plan.passages
-LENGTH, SAMPLE, BOLUS, RATE = range(4)  # of Plan.steps; BOLUS and RATE repeat for each channel
-_SAMPLE, _CHANNEL, _AMOUNT, _GIVEN, _DURATION, _STOPS, _LAGGED, _MODELLED = range(2, len(Event._fields))
+LENGTH, SAMPLE, BOLUS, RATE = range(4)  # of Plan.steps
+PER_CHANNEL = 2  # BOLUS and RATE repeat for each channel
+_TIME, _, _SAMPLE, _CHANNEL, _AMOUNT, _GIVEN, _DURATION, _STOPS, _LAGGED, _MODELLED = range(len(Event._fields))
 # What is left of a rate, as a share of its peak, when it is only the rounding error of ended infusions.
 RESIDUE = 1e-14
 
@@ -57,7 +58,7 @@ def pack(dosing: Dosing, units: Sequence[Unit], n_channels: int, fixed: bool) ->
             passages.append((first, len(rows) - offset, origin, start, end, interval, lagged, *levels))
         lengths += slots
         starts.append((len(passages), len(rows), len(lengths), first_sample + len(unit)))
-    table, width = np.array(starts, dtype=np.int64), BOLUS + 2 * n_channels
+    table, width = np.array(starts, dtype=np.int64), BOLUS + PER_CHANNEL * n_channels
     values = np.fromiter(chain.from_iterable(rows), float)
     spans = np.array(passages, dtype=float).reshape(-1, LEVELS + len(dosing.inputs))
     if fixed:
@@ -67,9 +68,12 @@ def pack(dosing: Dosing, units: Sequence[Unit], n_channels: int, fixed: bool) ->
 
 
 def _fixed_steps(passage: Passage, n_channels: int, slots: dict[float, int]) -> list[list[float]]:
-    """Events at one time share a step where they can. `slots` numbers the distinct lengths."""
+    """Events at one time share a step where they can. `slots` numbers the distinct lengths.
+
+    A step is `closed` to further samples once it has a sample or a bolus. `flows` are a new step's channel columns.
+    """
     steps: list[list[float]] = []
-    flows, peak, clock, closed = [0.0] * (2 * n_channels), 0.0, passage.start, True
+    flows, peak, clock, closed = [0.0] * (PER_CHANNEL * n_channels), 0.0, passage.start, True
     for time, _, sample, channel, amount, given, duration, stops, _, _ in passage.events:
         if time > clock or not steps or (closed and sample != NO_SAMPLE):
             length, clock, closed = max(time - clock, 0.0), max(time, clock), False
@@ -77,11 +81,12 @@ def _fixed_steps(passage: Passage, n_channels: int, slots: dict[float, int]) -> 
         if sample != NO_SAMPLE:
             steps[-1][SAMPLE], closed = sample, True
         elif (span := given + duration - given) > 0:  # as the clock sees it, so that the whole amount arrives
-            rate = flows[2 * channel + 1] + (-amount if stops else amount) / span
+            column = RATE - BOLUS + PER_CHANNEL * channel
+            rate = flows[column] + (-amount if stops else amount) / span
             peak = max(peak, abs(rate))
-            flows[2 * channel + 1] = rate if abs(rate) > RESIDUE * peak else 0.0
+            flows[column] = rate if abs(rate) > RESIDUE * peak else 0.0
         elif not stops:
-            steps[-1][BOLUS + 2 * channel] += amount
+            steps[-1][BOLUS + PER_CHANNEL * channel] += amount
             closed = True
     return steps
 
@@ -108,12 +113,12 @@ def arrange(steps: FloatArray, plan: Plan, unit: int, lag: Lanes, duration: Lane
             event = units[unit, FIRST_STEP] + step
             for column in range(BOLUS, steps.shape[1]):
                 store(steps, (step, column), 0.0)
-            time, amount = full(events[event, 0]), events[event, _AMOUNT]
+            time, amount = full(events[event, _TIME]), events[event, _AMOUNT]
             if amount:
                 given = events[event, _GIVEN] + (lag if events[event, _LAGGED] else full(0.0))
                 ended = given + (duration if events[event, _MODELLED] else full(events[event, _DURATION]))
                 rate = where(ended > given, amount / (ended - given), 0.0)
-                column, time = 2 * int(events[event, _CHANNEL]), ended if events[event, _STOPS] else given
+                column, time = PER_CHANNEL * int(events[event, _CHANNEL]), ended if events[event, _STOPS] else given
                 store(steps, (step, RATE + column), -rate if events[event, _STOPS] else rate)
                 if not events[event, _STOPS]:
                     store(steps, (step, BOLUS + column), where(ended > given, 0.0, amount))
@@ -133,7 +138,7 @@ def arrange(steps: FloatArray, plan: Plan, unit: int, lag: Lanes, duration: Lane
             time = maximum(minimum(load(steps, (step, LENGTH)), passages[passage, END]), clock)
             store(steps, (step, LENGTH), time - clock)
             clock = time
-        for column in range(RATE, steps.shape[1], 2):  # changes of rate become rates
+        for column in range(RATE, steps.shape[1], PER_CHANNEL):  # changes of rate become rates
             rate, peak = full(0.0), full(0.0)
             for step in range(first, last):
                 changed = rate + load(steps, (step, column))

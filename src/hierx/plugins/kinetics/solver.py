@@ -30,6 +30,7 @@ from hierx.plugins.kinetics.plan import (
     LENGTH,
     LEVELS,
     ORIGIN,
+    PER_CHANNEL,
     RATE,
     SAMPLE,
     START,
@@ -84,14 +85,14 @@ def _traverse(
             for state in range(work.shape[1]):
                 store(work, (INFLOW, state), 0.0)
             for channel in range(targets.size):
-                rate = load(steps, (step, RATE + 2 * channel)) * (full(1.0) if channel else fraction)
+                rate = load(steps, (step, RATE + PER_CHANNEL * channel)) * (full(1.0) if channel else fraction)
                 store(work, (INFLOW, targets[channel]), load(work, (INFLOW, targets[channel])) + rate)
             advance(system, frame, work, clock, length)
             clock += length
         if any_lane(load(steps, (step, SAMPLE)) >= 0.0):
             _expose(system, frame, work, clock)
             call(system.outputs, frame, frame[RESULTS])
-            failed = full(0.0)
+            failed = full(0.0)  # NaN in a row with a state that is not finite; the frame lets it be read by lane
             for state in range(work.shape[1]):
                 failed += 0.0 * load(work, (STATE, state))
             store(frame, TIME, failed)
@@ -100,7 +101,7 @@ def _traverse(
                 if sample >= 0:
                     out[sample, row + lane] = frame[RESULTS + wiring.endpoints[sample], lane] + frame[TIME, lane]
         for channel in range(targets.size):
-            bolus = load(steps, (step, BOLUS + 2 * channel)) * (full(1.0) if channel else fraction)
+            bolus = load(steps, (step, BOLUS + PER_CHANNEL * channel)) * (full(1.0) if channel else fraction)
             store(work, (STATE, targets[channel]), load(work, (STATE, targets[channel])) + bolus)
 
 

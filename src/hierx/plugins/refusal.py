@@ -1,0 +1,8 @@
+"""The error for a fault in a whole unit. One in a single observation opens with `Unit.place`."""
+
+from hierx.core.exceptions import InputError
+from hierx.core.unit import Unit
+
+
+def refusal(unit: Unit, problem: str) -> InputError:
+    return InputError(f"{unit.source}, unit {unit.label!r}: {problem}" if unit.key else f"{unit.source}: {problem}")
