@@ -117,6 +117,8 @@ def test_an_interrupt_in_the_stiff_solver_is_not_lost(monkeypatch):
         ({"rhs": lambda x: (x, x)}, r"line \d+: .* cannot be compiled: .* must return 1 number"),
         ({"rhs": lambda x: os.getpid()}, "cannot be compiled"),
         ({"rhs": lambda x: None}, "cannot be compiled"),
+        ({"rhs": lambda self, x: x}, "takes 'self'.*Leave it out"),
+        ({"states": "central"}, r'Write \("central",\)'),
         ({"initial": lambda x: x}, "takes 'x'"),
         ({"outputs": None}, "needs `states`, `rhs` and `outputs`"),
         ({"states": ("k",)}, "uses 'k' for two things"),

@@ -50,6 +50,12 @@ class Transposed(Decay):
         return super().predict(theta, unit).T
 
 
+@caught_by("gives_a_result_for_each_row")
+class DerivedAsADict(Decay):
+    def derived(self, theta, unit):
+        return {"area": theta[:, 0] / theta[:, 1]}
+
+
 @caught_by("rows_are_independent")
 class ScaledByTheBatch(Decay):
     def predict(self, theta, unit):
@@ -393,7 +399,22 @@ class SdOnTheLogScale(BestDraw):
         return replace(estimate, sd=estimate.sd / estimate.value)
 
 
-@pytest.mark.parametrize("plugin", [Decay, Counts, Gaussian, Poisson, Weighted, BestDraw])
+class Metropolis(hierx.Sampler):
+    kind: Literal["metropolis"] = "metropolis"
+
+    def tune(self, target, rng):
+        return {}
+
+    def draw(self, target, tuning, effective, rng):
+        states = [target.space.sample(64, rng)]
+        for _ in range(600):
+            proposed = states[-1] + rng.normal(0, 0.15, states[-1].shape)
+            gain = target.log_density(proposed) - target.log_density(states[-1])
+            states.append(np.where(gain > -rng.standard_exponential(64), proposed, states[-1]))
+        return Block.bridged(target, np.stack(states[200:], axis=-1), rng)
+
+
+@pytest.mark.parametrize("plugin", [Decay, Counts, Gaussian, Poisson, Weighted, Metropolis, BestDraw])
 def test_the_sound_originals_pass(plugin):
     check_plugin(plugin())
 
@@ -422,3 +443,14 @@ class TwiceWrong(ScaledByTheBatch, Thawed):
 def test_check_plugin_names_every_failure():
     with pytest.raises(AssertionError, match=r"TwiceWrong.*\nrows_are_independent: .*\nis_described_by_its_settings: "):
         check_plugin(TwiceWrong())
+
+
+def test_a_wrong_shape_is_named_although_it_stops_later_checks():
+    with pytest.raises(AssertionError, match=r"`predict` has the shape \(8, 19\)"):
+        check_plugin(Transposed())
+
+
+def test_one_row_serves_as_theta_but_a_class_does_not_serve_as_a_plugin():
+    check_plugin(Decay(), theta=[5, 0.2])
+    with pytest.raises(TypeError, match=r"Pass Decay\(\)"):
+        check_plugin(Decay)

@@ -45,11 +45,18 @@ def checks_for(plugin: Plugin | type[Plugin]) -> list[Check]:
 
 def check_plugin(plugin: Plugin, **example: Any) -> None:
     """Run every check, and name all that fail in one AssertionError."""
+    if isinstance(plugin, type):
+        raise TypeError(f"check_plugin takes a plugin with its settings, not its class. Pass {plugin.__name__}().")
     failures = []
     for check in checks_for(plugin):
         try:
             check(plugin, **example)
         except AssertionError as error:
             failures.append(f"{check.__name__}: {error}")
+        except Exception as error:
+            if not failures:
+                raise
+            # An earlier failure, such as a wrong shape, is the likely cause, and must not be lost.
+            failures.append(f"{check.__name__}: it stopped with {type(error).__name__}: {error}")
     if failures:
         raise AssertionError("\n".join([f"{type(plugin).__name__} breaks its contract.", *failures]))

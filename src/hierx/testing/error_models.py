@@ -31,7 +31,7 @@ def _example(
     error: ErrorModel, predicted: Any = (0.5, 2.0, 7.0, 30.0, 120.0), theta: Any = None
 ) -> tuple[FloatArray, FloatArray, FloatArray]:
     """observed, predicted and theta, as the methods take them."""
-    rows = typical_rows(error.parameters()) if theta is None else np.array(theta, dtype=float)
+    rows = typical_rows(error.parameters()) if theta is None else np.array(theta, dtype=float, ndmin=2)
     curve = np.array(predicted, dtype=float)
     observed = error.sample(curve[None].copy(), rows[:1].copy(), seeded())[0]
     return observed, curve * np.linspace(1, 0.9, len(rows))[:, None], rows

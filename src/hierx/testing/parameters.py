@@ -8,7 +8,7 @@ from hierx.core.arrays import FloatArray
 from hierx.core.contracts.parameter import Parameter
 from hierx.core.exceptions import InputError
 from hierx.core.lanes import WIDTH
-from hierx.core.space import SCALES, Space
+from hierx.core.space import Space
 from hierx.testing.common import require, seeded
 
 BIND_TOLERANCE = 1e-5  # room for a compiled twin's own exp, log and step control
@@ -33,8 +33,6 @@ def as_bound(batches: Sequence[FloatArray]) -> FloatArray:
 def require_usable(parameters: Sequence[Parameter]) -> None:
     names = [parameter.name for parameter in parameters]
     require(len(set(names)) == len(names), f"two parameters share a name: {names}.")
-    for parameter in parameters:
-        require(parameter.scale in SCALES, f"the scale of {parameter.name!r} must be one of {', '.join(SCALES)}.")
     try:
         Space(parameters)
     except InputError as error:

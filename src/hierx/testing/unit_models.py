@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from hierx.core.arrays import FloatArray
+from hierx.core.contracts.parameter import Derived
 from hierx.core.contracts.unit_model import CurveModel, DrawsModel, LikelihoodModel, Needs, UnitModel
 from hierx.core.unit import Dose, Signal, Unit
 from hierx.testing.common import (
@@ -44,7 +45,7 @@ def _raw(model: UnitModel, unit: Unit | None = None, theta: Any = None) -> tuple
         theta = typical_rows(
             [replace(each, prior=model.priors.get(each.name, each.prior)) for each in model.parameters()]
         )
-    return np.array(theta, dtype=float), _plain_unit(model.needs()) if unit is None else unit
+    return np.array(theta, dtype=float, ndmin=2), _plain_unit(model.needs()) if unit is None else unit
 
 
 def _example(model: UnitModel, **example: Any) -> tuple[FloatArray, Unit]:
@@ -111,6 +112,7 @@ def gives_a_result_for_each_row(model: UnitModel, **example: Any) -> None:
         f"`{_name(model)}` is not finite for any row. If the example does not suit the model, pass `theta` and `unit`.",
     )
     for derived in model.derived(theta, unit):
+        require(isinstance(derived, Derived), "`derived` must return a list of `Derived(name, values)`.")
         require_shape(derived.values, (len(theta),), f"the derived quantity {derived.name!r}")
 
 

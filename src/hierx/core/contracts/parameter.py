@@ -1,12 +1,13 @@
 """A unit's parameters, and the scale on which each is sampled."""
 
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, get_args
 
 import numpy as np
 
 from hierx.core.arrays import FloatArray
 from hierx.core.contracts.prior import Prior
+from hierx.core.exceptions import InputError
 
 Scale = Literal["identity", "log", "logit"]
 
@@ -21,6 +22,12 @@ class Parameter:
     unit: str = ""
     nuisance: bool = False  # keeps its stage-1 prior, and stays out of the population model
     display_factor: float = 1.0  # figures and the terminal show θ in multiples of this; files never do
+
+    def __post_init__(self) -> None:
+        if self.scale not in get_args(Scale):
+            raise InputError(
+                f"the scale of {self.name!r} is {self.scale!r}. Choose from: {', '.join(get_args(Scale))}."
+            )
 
     def natural(self, z: FloatArray) -> FloatArray:
         if self.scale == "identity":

@@ -3,7 +3,6 @@
 from abc import abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from operator import itemgetter
 from typing import Annotated, ClassVar
 
 import numpy as np
@@ -14,6 +13,7 @@ from hierx.core.contracts.error_model import AnyErrorModel
 from hierx.core.contracts.parameter import Derived, Parameter
 from hierx.core.contracts.plugin import Plugin, by_kind
 from hierx.core.contracts.prior import AnyPrior
+from hierx.core.exceptions import InputError
 from hierx.core.unit import Unit
 
 Batch = Callable[[FloatArray], FloatArray]
@@ -34,6 +34,18 @@ class Needs:
     modelled_duration: bool = False  # whether the model supplies the duration of a dose with RATE −1 or −2
     time_unit: str = ""
     endpoint_units: tuple[str, ...] = ()
+
+    def __post_init__(self) -> None:
+        for names in (
+            self.columns,
+            self.constants,
+            self.inputs,
+            self.endpoints,
+            self.compartments,
+            self.endpoint_units,
+        ):
+            if isinstance(names, str):
+                raise InputError(f'the model gives the text "{names}" in place of a tuple. Write ("{names}",).')
 
 
 class UnitModel(Plugin):
@@ -96,8 +108,11 @@ class CurveModel(UnitModel):
         """Predict one unit's observations: (n_rows, n_obs). NaN marks a row that is impossible or failed."""
 
     def bind(self, units: Sequence[Unit]) -> Batch:
-        # One unit's predictions need no joining, which saves stage 1 a copy.
-        return _loop(self.predict, units, itemgetter(0) if len(units) == 1 else np.concatenate)
+        def batch(theta: FloatArray) -> FloatArray:
+            curves = _by_unit(self.predict, theta, units, has_curve=True)
+            return np.ascontiguousarray(curves[0] if len(curves) == 1 else np.concatenate(curves), dtype=float)
+
+        return batch
 
 
 class LikelihoodModel(UnitModel):
@@ -112,7 +127,7 @@ class LikelihoodModel(UnitModel):
         raise NotImplementedError(f"the model {self.kind!r} does not define `simulate`")
 
     def bind(self, units: Sequence[Unit]) -> Batch:
-        return _loop(self.log_likelihood, units, np.stack)
+        return lambda theta: np.array(_by_unit(self.log_likelihood, theta, units, has_curve=False), dtype=float)
 
 
 class DrawsModel(UnitModel):
@@ -126,15 +141,21 @@ class DrawsModel(UnitModel):
         raise NotImplementedError(f"the model {self.kind!r} has draws but no likelihood")
 
 
-def _loop(
-    method: Callable[[FloatArray, Unit], FloatArray], units: Sequence[Unit], join: Callable[..., FloatArray]
-) -> Batch:
-    def batch(theta: FloatArray) -> FloatArray:
-        with np.errstate(all="ignore"):
-            parts = [method(rows.T, unit).T for rows, unit in zip(theta, units, strict=True)]
-        return np.ascontiguousarray(join(parts), dtype=float)
-
-    return batch
+@np.errstate(all="ignore")
+def _by_unit(
+    method: Callable[[FloatArray, Unit], FloatArray], theta: FloatArray, units: Sequence[Unit], has_curve: bool
+) -> list[FloatArray]:
+    """Each unit's result, with rows last. Kernels read it without checking bounds, so its shape must be right."""
+    results = []
+    for rows, unit in zip(theta, units, strict=True):
+        result, wanted = method(rows.T, unit), (theta.shape[2], len(unit)) if has_curve else theta.shape[2:]
+        if np.shape(result) != wanted:
+            raise InputError(
+                f"`{method.__qualname__}` gave the shape {np.shape(result)} in place of {wanted}. Return one value for "
+                f"each row of theta{' and each observation' if has_curve else ''}."
+            )
+        results.append(result.T)
+    return results
 
 
 AnyUnitModel = Annotated[SerializeAsAny[UnitModel], by_kind(UnitModel.hook)]

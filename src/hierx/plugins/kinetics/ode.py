@@ -161,8 +161,7 @@ def _address(function: Any, rows: Mapping[str, int], n_results: int) -> int:
         raise InputError(f"{function!r} is not a plain function. Write it with `def`, and without `self`.")
     for name in _arguments(function):
         if name not in rows:
-            raise InputError(
-                f"{place_of(function)} takes {name!r}, which the model cannot supply. {choices(name, rows)}"
-            )
+            remedy = "Leave it out, and take a setting by its name." if name == "self" else choices(name, rows)
+            raise InputError(f"{place_of(function)} takes {name!r}, which the model cannot supply. {remedy}")
     arguments = tuple(rows[name] for name in _arguments(function))
     return int(compiled(function, arguments, n_results).address)
