@@ -47,14 +47,17 @@ def assays(units: Sequence[Unit], needs: Needs, stated: Limit, general: Limit) -
             raise InputError(f"lloq: {name!r} is not an endpoint. {choices(name, needs.endpoints)}")
     count = len(needs.endpoints)
     everyone = _mildest(units, count)
-    first, third = (_intervals(limit, needs.endpoints) for limit in (stated, general))
+    from_scenario, from_study = (_intervals(limit, needs.endpoints) for limit in (stated, general))
     return [
-        Assay(_first_known(first, own.below, third, everyone.below), _first_known(own.above, everyone.above))
+        Assay(
+            _first_known(from_scenario, own.below, from_study, everyone.below), _first_known(own.above, everyone.above)
+        )
         for own in (_mildest([unit], count) for unit in units)
     ]
 
 
 def _mildest(units: Sequence[Unit], n_endpoints: int) -> Assay:
+    """The lowest lower limit and the highest upper limit among these units' censored samples."""
     below, above = np.full((2, n_endpoints, 2), np.nan)
     for unit in units:
         own = unit.take(unit.censored)

@@ -81,8 +81,9 @@ def compare(
     if folder and folder.exists() and any(folder.iterdir()) and not (folder / MARKER).exists():
         raise InputError(f"{folder} holds other files, which a comparison's could replace. Choose a new folder.")
     trials, plugin_files = {}, dict[str, None]()
+    source = "" if isinstance(comparison, Mapping) else f"{comparison}: "
     for name, scenario in settings.scenarios.items():
-        with placed(f"{'' if isinstance(comparison, Mapping) else f'{comparison}: '}scenarios.{name}"):
+        with placed(f"{source}scenarios.{name}"):
             trials[name], files = _plan_trial(settings, scenario)
         plugin_files |= dict.fromkeys(files)
     digests = {name: _digest(trial) for name, trial in trials.items()}

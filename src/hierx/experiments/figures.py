@@ -12,24 +12,24 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
 from hierx.experiments.trial import ONE_UNIT
+from hierx.report.canvas import MARKERS, STYLE, series
 
 MOST_ROWS, MOST_PANELS = 40, 16  # the tables have the rest
-COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
-MARKERS, LINES = "osD^vP", ("-", "--", "-.", ":")
-STYLE = {"text.parse_math": False, "font.size": 9, "axes.spines.top": False, "axes.spines.right": False}
-KINDS = ("accuracy", "ranks", "selection", "cost")
 
 
 def draw_figures(tables: Mapping[str, pd.DataFrame], folder: Path) -> None:
-    """SCENARIO-KIND.png for each scenario, in place of those of an earlier run."""
-    folder.mkdir(exist_ok=True)
-    for stale in [path for kind in KINDS for path in folder.glob(f"*-{kind}.png")]:
-        stale.unlink()
+    """SCENARIO-KIND.png for each scenario, in a new folder."""
+    folder.mkdir()
     methods = list(tables["overall"]["method"].unique())
-    sources = tables["accuracy"], tables["estimates"], tables["selection"], tables["overall"]
-    with mpl.rc_context(STYLE):  # type: ignore[arg-type]
-        for kind, table, draw in zip(KINDS, sources, (_accuracy, _ranks, _selection, _cost), strict=True):
-            for scenario, rows in table.groupby("scenario"):
+    drawings = [
+        ("accuracy", "accuracy", _accuracy),
+        ("ranks", "estimates", _ranks),
+        ("selection", "selection", _selection),
+        ("cost", "overall", _cost),
+    ]
+    with mpl.rc_context(STYLE):
+        for kind, table, draw in drawings:
+            for scenario, rows in tables[table].groupby("scenario"):
                 figure = Figure(layout="constrained")
                 figure.suptitle(f"{scenario}: {draw(figure, rows, methods)}")
                 handles = [Line2D([], [], **_look(place)) for place in range(len(methods))]
@@ -38,10 +38,11 @@ def draw_figures(tables: Mapping[str, pd.DataFrame], folder: Path) -> None:
 
 
 def _look(place: int) -> dict[str, Any]:
-    return {"color": COLOURS[place % len(COLOURS)], "marker": MARKERS[place % len(MARKERS)], "ls": LINES[place % 4]}
+    return series(place) | {"marker": MARKERS[place % len(MARKERS)]}
 
 
 def _labelled(rows: pd.DataFrame, second: str) -> pd.DataFrame:
+    """With a `label` for each quantity. A parameter's rows come together, with `one_unit` last."""
     rows = rows.assign(label=rows["parameter"] + ": " + rows[second])
     rows = rows.sort_values(second, kind="stable", key=lambda names: names == ONE_UNIT)
     return rows.sort_values("parameter", kind="stable", key=lambda names: pd.Series(pd.factorize(names)[0]))
@@ -57,7 +58,7 @@ def _dots(figure: Figure, rows: pd.DataFrame, methods: Sequence[str], titles: Ma
             own = rows[(rows["method"] == method) & rows["label"].isin(labels)]
             heights = own["label"].map(labels) + 0.8 * ((place + 0.5) / len(methods) - 0.5)
             errors = 2 * own[f"{column}_mcse"].fillna(0)
-            panel.errorbar(own[column], heights, xerr=errors, ms=4, lw=1, **_look(place) | {"ls": "none"})
+            panel.errorbar(own[column], heights, xerr=errors, ms=4, lw=1, **_look(place) | {"linestyle": "none"})
         for place in range(1, len(labels), 2):
             panel.axhspan(place - 0.5, place + 0.5, color="0.95", zorder=0)
         panel.set_xlabel(title)

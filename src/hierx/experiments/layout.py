@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from hierx.core.contracts.unit_model import Needs, UnitModel
+from hierx.core.data.keys import label
 from hierx.core.data.read import read_dataset
 from hierx.core.data.settings import DataSettings
 from hierx.core.exceptions import InputError
@@ -32,6 +33,8 @@ class Layout:
 
 
 class _Recording(Model):
+    """Keeps each unit as the reader gave it."""
+
     def __init__(self, plugin: UnitModel) -> None:
         super().__init__(plugin)
         self.read: dict[tuple[str, ...], Unit] = {}
@@ -58,7 +61,7 @@ def read_layout(study: Study, plugin: UnitModel, scenario: Scenario, used: Seque
     model = _Recording(plugin)
     dataset = read_dataset(study.data, model, [*used, *filter(None, [scenario.dose_per])])
     for key, reason in dataset.failed.items():
-        raise InputError(f"the unit {'/'.join(key)!r} cannot be simulated: {reason} Or name it in data.exclude.")
+        raise InputError(f"the unit {label(key)!r} cannot be simulated: {reason} Or name it in data.exclude.")
     units, table = [model.read[unit.key] for unit in dataset.units], dataset.covariates
     per_unit = len(scenario.times or ()) * len(model.needs.endpoints)
     if (total := scenario.copies * sum(per_unit or len(unit) for unit in units)) > MAX_SAMPLES:
@@ -109,6 +112,7 @@ def _among_its_doses(unit: Unit) -> Unit:
 def _dosed(
     units: Sequence[Unit], table: pd.DataFrame, data: DataSettings, model: Model, scenario: Scenario
 ) -> list[Unit]:
+    """The units under the scenario's regimen, which the reader interprets as it would a study's doses."""
     if not model.plugin.needs().doses:
         raise InputError(f"doses: the model {model.plugin.kind!r} takes no doses. Remove them.")
     factors = table[scenario.dose_per] if scenario.dose_per else pd.Series(1.0, table.index)

@@ -65,7 +65,9 @@ def simulate(
 def _tabulate(study: Study, simulator: Simulator, replicate: Replicate) -> Simulation:
     layout, model = simulator.layout, simulator.model
     events = event_table(replicate.units, layout.unit_columns, model.needs)
-    data = DataSettings(events=events, covariates=layout.covariates, **data_settings(study, layout, model.needs, False))
+    data = DataSettings(
+        events=events, covariates=layout.covariates, **data_settings(study, layout, model.needs, written=False)
+    )
     truth = [(simulator.source.design.name, *label, value) for label, value in replicate.terms.items()]
     unit_truth = [
         (*unit.key, name, value)
@@ -88,7 +90,7 @@ def _save(simulation: Simulation, study: Study, simulator: Simulator, folder: Pa
     for name in ("events", "covariates", "truth", "unit_truth"):
         write_csv(in_full(getattr(simulation, name)), folder / f"{name}.csv")
     data = {"events": "events.csv", "covariates": "covariates.csv"}
-    data |= data_settings(study, simulator.layout, simulator.model.needs, True)
+    data |= data_settings(study, simulator.layout, simulator.model.needs, written=True)
     settings = stated_settings(study.model_copy(update={"data": data}))
     text = tomli_w.dumps({key: value for key, value in settings.items() if value != []})
     (folder / "study.toml").write_text(

@@ -73,32 +73,38 @@ class Simulator:
         the prior, one impossible unit rejects the whole population. Otherwise the population stands, and that unit is
         drawn again.
         """
-        rng, size, cause = generator(seed, "simulate", replicate), len(self.prepared), ""
-        rounds = 1 if self.source.from_prior else MAX_UNIT_ROUNDS
+        rng, rounds = generator(seed, "simulate", replicate), 1 if self.source.from_prior else MAX_UNIT_ROUNDS
         for rejected in range(MAX_POPULATIONS // rounds):
-            terms = self.source.terms(rng)
-            means, z, units = self._means(terms, rng), np.empty((len(self.model.names), size)), {}
-            pending, redrawn = np.ones(size, dtype=bool), 0
-            for _ in range(rounds):
-                z[:, pending] = self._scatter(means, terms, rng)[:, pending]
-                possible, cause = self._inside_priors(z, cause)
-                if self.source.from_prior and not possible.all():
-                    break
-                theta = self.model.space.natural(z)
-                for index in np.flatnonzero(pending & possible).tolist():
-                    try:
-                        units[index], pending[index] = self._observe(index, theta[:, index], rng), False
-                    except (FitError, InputError) as error:
-                        cause = str(error)
-                        if self.source.from_prior:
-                            break
-                if not pending.any():
-                    return Replicate(terms, z, [units[index] for index in range(size)], rejected, redrawn)
-                redrawn += int(pending.sum())
+            try:
+                return replace(self._populate(self.source.terms(rng), rounds, rng), rejected_populations=rejected)
+            except FitError as error:
+                cause = error
         raise InputError(
             f"{MAX_POPULATIONS:,} draws gave no data set in which every unit is possible. In the last, {cause} "
             "Narrow the hyperpriors, change the values, or widen model.priors."
         )
+
+    def _populate(self, terms: Terms, rounds: int, rng: np.random.Generator) -> Replicate:
+        """Units from one population. Raises FitError, with the cause, if one is impossible in every round."""
+        size = len(self.prepared)
+        means, z, units = self._means(terms, rng), np.empty((len(self.model.names), size)), {}
+        pending, redrawn = np.ones(size, dtype=bool), 0
+        for rounds_left in reversed(range(rounds)):
+            z[:, pending] = self._scatter(means, terms, rng)[:, pending]
+            possible, cause = self._inside_priors(z)
+            if cause and not rounds_left:
+                raise FitError(cause)
+            theta = self.model.space.natural(z)
+            for index in np.flatnonzero(pending & possible).tolist():
+                try:
+                    units[index], pending[index] = self._observe(index, theta[:, index], rng), False
+                except (FitError, InputError) as error:
+                    if not rounds_left:
+                        raise FitError(str(error)) from None
+            if not pending.any():
+                break
+            redrawn += int(pending.sum())
+        return Replicate(terms, z, [units[index] for index in range(size)], 0, redrawn)
 
     def _means(self, terms: Terms, rng: np.random.Generator) -> FloatArray:
         """Each unit's z without its residual: [parameter, unit]."""
@@ -136,9 +142,9 @@ class Simulator:
                 z[index] = self.model.parameters[index].transformed(values)
         return z
 
-    def _inside_priors(self, z: FloatArray, cause: str) -> tuple[BoolArray, str]:
+    def _inside_priors(self, z: FloatArray) -> tuple[BoolArray, str]:
         """Which units the stage-1 priors allow, and why another is not allowed if there is one."""
-        space = self.model.space
+        space, cause = self.model.space, ""
         inside = (z >= space.low[:, None]) & (z <= space.high[:, None]) & np.isfinite(space.natural(z))
         for index, unit in np.argwhere(~inside)[:1]:
             parameter = self.model.parameters[index]

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from hierx.core.arrays import FloatArray
+from hierx.core.data import keys
 from hierx.core.data.dataset import Dataset
 from hierx.core.exceptions import FitError
 from hierx.core.outcome import FittedPopulation
@@ -20,6 +21,7 @@ from hierx.experiments.simulator import Replicate, Simulator
 
 ONE_UNIT = "one_unit"  # the term under which a unit's own z is scored; the units take turns
 Records = dict[str, list[tuple[Any, ...]]]  # by table: rows that start with the method's name
+Compared = tuple[tuple[str, str], float, FloatArray]  # (parameter, term), its true value and its draws
 ESTIMATE_COLUMNS = ("parameter", "term", "truth", "mean", "sd", "q2.5", "q50", "q97.5", "rank")
 INCLUSION_COLUMNS = ("parameter", "covariate", "truth", "probability", "rank")
 
@@ -62,30 +64,14 @@ class Trial:
             except Exception as error:  # one method's failure on one data set is a result, and must not end the rest
                 effort = Effort("failed", f"{type(error).__name__}: {error}")
             else:
-                analysis, fit = fitted.analysis, fitted.fit
-                problems = [f"Could not fit {'/'.join(key)}: {why}" for key, why in analysis.failed.items()]
-                problems += fit.problems
-                effort = Effort(
-                    "flagged" if problems else "passed",
-                    " ".join(problems),
-                    stage1_seconds.setdefault(tuple(analysis.keys), analysis.seconds),
-                    fit.seconds,
-                    fit.evaluations + sum(each.evaluations for each in analysis.cohort.fits),
-                    fit.sweeps,
-                )
-                rng = generator(seed, "ranks")
-                compared = [*_terms(fitted, replicate), *self._one_unit(fitted, replicate, number)]
-                records["estimates"] += [
-                    (name, *label, truth, *summarise(draws), _rank(truth, draws, rng))
-                    for label, truth, draws in compared
-                ]
+                effort, rng = _effort(fitted, stage1_seconds), generator(seed, "ranks")
+                for term, truth, draws in [*_terms(fitted, replicate), *self._one_unit(fitted, replicate, number)]:
+                    records["estimates"].append((name, *term, truth, *summarise(draws), _rank(truth, draws, rng)))
                 records["inclusions"] += [(name, *row) for row in _inclusions(fitted, replicate, rng)]
             records["fits"].append((name, *effort, replicate.rejected_populations, replicate.redrawn_units))
         return records
 
-    def _one_unit(
-        self, fitted: FittedPopulation, replicate: Replicate, number: int
-    ) -> Iterator[tuple[tuple[str, str], float, FloatArray]]:
+    def _one_unit(self, fitted: FittedPopulation, replicate: Replicate, number: int) -> Iterator[Compared]:
         cohort, unit = fitted.analysis.cohort, number % len(replicate.units)
         true = {
             (each.name, each.scale): z
@@ -119,7 +105,21 @@ def _fit(plan: Plan, replicate: Replicate, seed: int, store: Store) -> FittedPop
     return outcome.populations[population]
 
 
-def _terms(fitted: FittedPopulation, replicate: Replicate) -> Iterator[tuple[tuple[str, str], float, FloatArray]]:
+def _effort(fitted: FittedPopulation, stage1_seconds: dict[tuple[str, ...], float]) -> Effort:
+    """`stage1_seconds` keeps the time of each stage 1, so that a method which reuses one is charged for it too."""
+    analysis, fit = fitted.analysis, fitted.fit
+    problems = [*(f"Could not fit {keys.label(key)}: {why}" for key, why in analysis.failed.items()), *fit.problems]
+    return Effort(
+        "flagged" if problems else "passed",
+        " ".join(problems),
+        stage1_seconds.setdefault(tuple(analysis.keys), analysis.seconds),
+        fit.seconds,
+        fit.evaluations + sum(each.evaluations for each in analysis.cohort.fits),
+        fit.sweeps,
+    )
+
+
+def _terms(fitted: FittedPopulation, replicate: Replicate) -> Iterator[Compared]:
     """The terms that the truth also has. A selected effect is judged given inclusion, where it truly is included."""
     draws = fitted.fit.draws
     always = {

@@ -36,6 +36,11 @@ class TruthSource:
     fitted_units: dict[str, FloatArray] = field(default_factory=dict)  # nuisance parameters: [fitted unit, draw]
     fitted_rows: list[int] = field(default_factory=list)  # each unit's place among the fitted ones, or −1
 
+    @property
+    def nuisance_names(self) -> list[str]:
+        modelled = {each.name for each in self.design.parameters}
+        return [each.name for each in self.parameters if each.name not in modelled]
+
     def terms(self, rng: np.random.Generator) -> Terms:
         """One population. A structure's own terms are left to the structure, unless they are stated or fitted."""
         terms: Terms = {}
@@ -57,7 +62,7 @@ class TruthSource:
             rows = np.where(np.array(self.fitted_rows) < 0, rng.integers(n_fitted, size=n_units), self.fitted_rows)
             draws = rng.integers(n_draws, size=n_units)  # one for all of a unit's values, which are correlated
             values = {name: fitted[rows, draws] for name, fitted in self.fitted_units.items()}
-        priors = {each.name: each.prior for each in self.parameters if each.name in _nuisance_names(self)}
+        priors = {each.name: each.prior for each in self.parameters if each.name in self.nuisance_names}
         for name, source in (self.nuisance if values else priors | self.nuisance).items():
             values[name] = (
                 source.quantile(rng.random(n_units)) if isinstance(source, Prior) else np.full(n_units, source)
@@ -81,9 +86,11 @@ class TruthSource:
 
 
 def _subset(group: SelectionGroup, rng: np.random.Generator) -> BoolArray:
+    """Which of the group's terms are in, drawn from its prior."""
     count, codes = len(group.terms), np.arange(group.log_prior.size)
-    if max(group.increments) > 1:
-        return rng.choice(codes, p=normalised(group.log_prior)) & np.array(group.increments) > 0
+    if max(group.increments) > 1:  # a code's bits are the subset
+        return (rng.choice(codes, p=normalised(group.log_prior)) & np.array(group.increments)) > 0
+    # A code is a size, which many subsets share.
     sizes = normalised(group.log_prior - gammaln(codes + 1) - gammaln(count - codes + 1))
     return rng.permutation(count) < rng.choice(codes, p=sizes)
 
@@ -174,21 +181,17 @@ def _structure_terms(design: Design, known: Terms, seed: int) -> Terms:
     return {label: float(values[0]) for report in reports for label, values in report.items()}
 
 
-def _nuisance_names(source: TruthSource) -> list[str]:
-    modelled = {each.name for each in source.design.parameters}
-    return [each.name for each in source.parameters if each.name not in modelled]
-
-
 def _require_every_value(source: TruthSource) -> None:
     needed = []
     for each in source.design.parameters:
         optional = {label for term in each.regression.selectable for label in term.labels}
         needed += [(each.name, term) for term in _term_names(each) if term not in optional]
+    # A structure's term is open if it changes with the seed.
     first, second = (_structure_terms(source.design, source.stated, seed) for seed in (0, 1))
     open_terms = [label for label in needed if label not in source.stated]
     open_terms += [label for label in first if first[label] != second[label]]
     lacking = [name if term == "shared" else f"{name}.{term}" for name, term in open_terms]
-    if lacking := lacking + [name for name in _nuisance_names(source) if name not in source.nuisance]:
+    if lacking := lacking + [name for name in source.nuisance_names if name not in source.nuisance]:
         raise InputError(
             f"values: nothing is given for {', '.join(lacking)}. State each, or draw them with `prior` or `posterior`."
         )
@@ -215,6 +218,7 @@ def _require_stated_priors(source: TruthSource, study: Study) -> None:
 
 
 def _adopt(source: TruthSource, results: Results, layout: Layout) -> None:
+    """Take the draws of a fit, if it is of the same population."""
     design = source.design
     draws = results.draws(design.name)
     source.fitted = {label: np.nan_to_num(column.to_numpy()) for label, column in draws.items()}
@@ -222,7 +226,7 @@ def _adopt(source: TruthSource, results: Results, layout: Layout) -> None:
     expected |= _structure_terms(design, {}, 0).keys()
     values = results.unit_values[design.name]
     differing = [f"{name}.{term}" for name, term in sorted(expected ^ source.fitted.keys())]
-    if differing := differing + [name for name in _nuisance_names(source) if name not in values]:
+    if differing := differing + [name for name in source.nuisance_names if name not in values]:
         raise InputError(f"this fit and the study's population differ in {', '.join(differing)}. Run the study again.")
     place = {tuple(key): row for row, key in enumerate(results.unit_keys[design.name].to_numpy())}
     is_centred = any(
@@ -233,5 +237,5 @@ def _adopt(source: TruthSource, results: Results, layout: Layout) -> None:
             "this fit has other units than the study, so its intercepts hold at other covariate values. "
             "Use the study that was fitted, and change its design with `doses`, `times` and `copies`."
         )
-    source.fitted_units = {name: values[name] for name in _nuisance_names(source)}
+    source.fitted_units = {name: values[name] for name in source.nuisance_names}
     source.fitted_rows = [place.get(key, -1) for key in layout.originals]
