@@ -3,6 +3,7 @@
 import _thread
 import atexit
 import errno
+import gc
 import io
 import os
 import sys
@@ -19,6 +20,10 @@ from hierx.core.exceptions import InputError
 
 # hierx's matrices are small, and idle BLAS threads burn CPU from the moment that NumPy is imported.
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+# The libraries make a great many lasting objects. Looking for garbage among them, as they load and again at exit,
+# would take a quarter of a short command's time.
+gc.set_threshold(50_000, 30)
+atexit.register(gc.freeze)
 
 app = typer.Typer(
     help="Explore Bayesian hierarchical models fast. "

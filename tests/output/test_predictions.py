@@ -8,8 +8,9 @@ from scipy import stats
 
 import hierx
 from hierx import Dose, Unit
+from hierx.core.output import predictor
 from hierx.core.output.residuals import time_after_dose
-from hierx.core.output.views import quantiles
+from hierx.core.summary import quantiles
 
 KNOWN_SD = {"error": "additive", "fixed": {"kappa": 0.5}}
 
@@ -116,3 +117,11 @@ def test_the_predictive_check_shows_a_wrong_model():
     table["dv"] += 8 * table.time**2
     check = hierx.run(line_study(table, populations={"one": {"structure": "correlated"}})).plot_tables["predictive"]
     assert check.observed.between(check["q2.5"], check["q97.5"]).mean() < 0.6
+
+
+def test_batches_that_are_bound_again_predict_the_same(monkeypatch):
+    study = line_study(lines(7), populations={"one": {}})
+    whole = hierx.run(study)
+    monkeypatch.setattr(predictor, "UNITS_PER_BATCH", 3)
+    monkeypatch.setattr(predictor, "UNITS_KEPT", 3)
+    pd.testing.assert_frame_equal(hierx.run(study).predictions, whole.predictions)

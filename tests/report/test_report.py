@@ -19,7 +19,7 @@ from typer.testing import CliRunner
 import hierx
 from hierx.cli import app
 from hierx.core.results import Finding
-from hierx.report import canvas, figures
+from hierx.report import figures, point_clouds
 
 HOSTILE = ["<script>alert(1)</script>", r"$\frac{$", '"><img src=//x>', "{{ 7 * 7 }}", "a\x01b", "_患者"]
 
@@ -121,7 +121,7 @@ def test_a_notebook_shows_a_figure_without_pyplot(results):
 
 def test_the_smoother_follows_a_line_exactly():
     x = np.random.default_rng(0).lognormal(size=200)
-    grid, smooth = canvas.smoother(x, 3 - 2 * x)
+    grid, smooth = point_clouds.smoother(x, 3 - 2 * x)
     np.testing.assert_allclose(smooth, 3 - 2 * grid, atol=1e-5)
 
 

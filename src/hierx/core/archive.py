@@ -1,14 +1,17 @@
 """One HDF5 file of named parts. Reading one never unpickles, so it runs no code.
 
 A part is a group. Its `json` array is UTF-8 text that describes a tree of values and points to its other arrays.
-The file's last four bytes are a CRC-32 of the rest, which is checked before HDF5 parses anything.
+The file ends with its format version, and then four bytes of CRC-32, which is checked before HDF5 parses anything.
 """
 
 import json
+import os
+import re
 import threading
 import warnings
 import zlib
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import fields, is_dataclass
 from pathlib import Path
 from typing import Any
@@ -21,7 +24,7 @@ from hierx.core.exceptions import InputError
 
 FORMAT_VERSION = 1
 INLINE = 128  # an array smaller than this goes into the text, as each HDF5 node is slow to make
-_IN_MEMORY = {"driver": "H5FD_CORE", "driver_core_backing_store": 0}
+_CHUNK = 1 << 18
 _HDF5 = threading.Lock()  # the library is not safe for threads, and a Dask worker may have several
 
 
@@ -33,44 +36,48 @@ class DamagedError(InputError):
         return cls(f"{path} is damaged, or was not written by hierx. Run the study again to replace it.")
 
 
-def partial(path: Path) -> Path:
-    """Where a file is written before it is renamed into place."""
-    return path.with_name(f".{path.name}.partial")
-
-
 def write(path: Path, parts: Mapping[str, object]) -> None:
     """Write the file whole, or not at all."""
+    encoded = {name: _arrays_of(value) for name, value in parts.items()}
+    size = sum(array.nbytes for arrays in encoded.values() for array in arrays.values())
     # The file is built in memory, so that a full disk is an ordinary OSError and not HDF5's concern.
-    with _HDF5, tables.open_file(f"{path}:image", "w", **_IN_MEMORY, pytables_sys_attrs=False) as file:
+    in_memory = {"driver": "H5FD_CORE", "driver_core_backing_store": 0, "driver_core_increment": size + (1 << 16)}
+    with _HDF5, tables.open_file(f"{path}:image", "w", **in_memory, pytables_sys_attrs=False) as file:
         file.root._v_attrs.format_version = np.int64(FORMAT_VERSION)
-        for name, value in parts.items():
-            group, arrays = file.create_group("/", name), list[Any]()
-            text = json.dumps(_encode(value, arrays)).encode()
-            file.create_array(group, "json", np.frombuffer(text, dtype=np.uint8), track_times=False)
-            for position, array in enumerate(arrays):
-                file.create_array(group, f"array{position}", array, track_times=False)
+        for part, arrays in encoded.items():
+            group = file.create_group("/", part)
+            for name, array in arrays.items():
+                file.create_array(group, name, array, track_times=False)
         image = file.get_file_image()
+    version, partial = b"hierx format %d" % FORMAT_VERSION, path.with_name(f".{path.name}.partial")
     try:
-        partial(path).write_bytes(image + zlib.crc32(image).to_bytes(4))
-        partial(path).replace(path)
+        with partial.open("wb") as stream:
+            stream.writelines([image, version, zlib.crc32(version, zlib.crc32(image)).to_bytes(4)])
+        partial.replace(path)
     finally:
-        partial(path).unlink(missing_ok=True)
+        partial.unlink(missing_ok=True)
+
+
+def refuse_newer(path: Path) -> None:
+    """Raise if a later hierx wrote this file. Only its end is read, unless that says so."""
+    with suppress(FileNotFoundError, DamagedError), path.open("rb") as stream:
+        stream.seek(max(0, stream.seek(0, os.SEEK_END) - 32))
+        stated = re.search(rb"hierx format (\d+)\Z", stream.read()[:-4])
+        if stated and int(stated[1]) > FORMAT_VERSION:
+            read(path, "", ())
 
 
 def read(path: Path, part: str, classes: Sequence[type]) -> Any:
     """One part. Only `classes` are ever built."""
-    content = path.read_bytes()
-    image = content[:-4]
-    if not image or zlib.crc32(image).to_bytes(4) != content[-4:]:
-        raise DamagedError.at(path)
+    size = _checked_size(path)
     try:
         with (
             _HDF5,
             warnings.catch_warnings(action="ignore"),  # PyTables warns of nodes that it does not know
-            tables.open_file(f"{path}:image", "r", **_IN_MEMORY, driver_core_image=image, allow_pickle=False) as file,
+            tables.open_file(path, "r", allow_pickle=False) as file,
         ):
             if (version := int(file.root._v_attrs.format_version)) <= FORMAT_VERSION:
-                return _read_group(file.root._v_groups[part], len(image), classes)
+                return _read_group(file.root._v_groups[part], size, classes)
     except MemoryError:
         raise
     except Exception as error:  # the checksum is right, but the content could be anything
@@ -79,6 +86,16 @@ def read(path: Path, part: str, classes: Sequence[type]) -> Any:
         f"{path} has format version {version}, and this hierx reads up to {FORMAT_VERSION}. "
         "Upgrade hierx, or use another folder."
     )
+
+
+def _checked_size(path: Path) -> int:
+    with path.open("rb") as stream:
+        size, checksum = os.fstat(stream.fileno()).st_size - 4, 0
+        for start in range(0, size, _CHUNK):
+            checksum = zlib.crc32(stream.read(min(_CHUNK, size - start)), checksum)
+        if size <= 0 or stream.read() != checksum.to_bytes(4):
+            raise DamagedError.at(path)
+    return size
 
 
 def _read_group(group: tables.Group, most_bytes: int, classes: Sequence[type]) -> Any:
@@ -90,6 +107,12 @@ def _read_group(group: tables.Group, most_bytes: int, classes: Sequence[type]) -
 
     builders = {cls.__name__: cls for cls in classes}
     return json.loads(array("json").tobytes(), object_hook=lambda value: _decode(value, array, builders))
+
+
+def _arrays_of(value: object) -> dict[str, Any]:
+    arrays: list[Any] = []
+    text = np.frombuffer(json.dumps(_encode(value, arrays)).encode(), dtype=np.uint8)
+    return {"json": text} | {f"array{position}": array for position, array in enumerate(arrays)}
 
 
 def _encode(value: Any, arrays: list[Any]) -> Any:
@@ -116,7 +139,7 @@ def _encode_column(column: pd.Series, arrays: list[Any]) -> Any:
     if isinstance(column.dtype, np.dtype) and column.dtype.kind in "biuf":
         return _encode(column.to_numpy(), arrays)
     codes, labels = pd.factorize(column)
-    return {"coded": [_encode(list(labels), arrays), _encode(codes.astype(np.int32), arrays)]}
+    return {"coded": [_encode(labels.tolist(), arrays), _encode(codes.astype(np.int32), arrays)]}
 
 
 def _decode(value: dict[str, Any], array: Callable[[str], Any], builders: Mapping[str, type]) -> Any:

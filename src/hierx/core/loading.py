@@ -20,9 +20,10 @@ from hierx.core.data.settings import TABLES
 from hierx.core.exceptions import InputError
 from hierx.core.hookspecs import hookimpl
 from hierx.core.model import Model
-from hierx.core.registry import Registry, choices, installed
+from hierx.core.registry import Registry, installed
 from hierx.core.study import STAGE1, Study
 from hierx.core.study_errors import explain
+from hierx.core.wording import choices
 
 
 def load_study(path: str | Path, **overrides: Any) -> Study:

@@ -1,6 +1,5 @@
 """The installed plugins, by hook and kind."""
 
-import difflib
 import inspect
 from collections.abc import Iterable
 from functools import cache
@@ -12,6 +11,7 @@ from hierx.core import hookspecs
 from hierx.core.contracts.plugin import Plugin
 from hierx.core.exceptions import InputError
 from hierx.core.hookspecs import CONTRACTS
+from hierx.core.wording import choices
 
 
 class Registry:
@@ -73,11 +73,3 @@ class Registry:
 @cache
 def installed() -> Registry:
     return Registry()
-
-
-def choices(given: object, known: Iterable[str]) -> str:
-    """The remedy for a name that is not known."""
-    names = list(known)
-    close = difflib.get_close_matches(str(given).lower(), names, n=1)
-    guess = f"Did you mean {close[0]!r}? " if close else ""
-    return f"{guess}Choose from: {', '.join(names)}." if names else "There are none to choose from."

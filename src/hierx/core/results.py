@@ -1,7 +1,6 @@
 """What a run leaves: tables, draws and findings, in memory and in a folder."""
 
 from collections.abc import Mapping
-from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
@@ -13,7 +12,7 @@ from hierx.core.arrays import FloatArray
 from hierx.core.csv_text import write_csv
 from hierx.core.exceptions import InputError
 from hierx.core.folder import locked, publishing
-from hierx.core.registry import choices
+from hierx.core.wording import choices
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -40,9 +39,8 @@ class Results:
 
     tables: Mapping[str, pd.DataFrame]  # each is written as NAME.csv
     plot_tables: Mapping[str, pd.DataFrame]  # what the figures need besides
-    population_draws: Mapping[
-        str, Mapping[tuple[str, str], FloatArray]
-    ]  # population → (parameter, term) → [chain, draw]
+    # Draws are in single precision where that is ample. `draws` and `unit_draws` give doubles.
+    population_draws: Mapping[str, Mapping[tuple[str, str], FloatArray]]  # population → term → [chain, draw]
     unit_values: Mapping[str, Mapping[str, FloatArray]]  # analysis → parameter → [unit, draw], on the natural scale
     unit_keys: Mapping[str, pd.DataFrame]  # analysis → the unit columns, in that order
     findings: list[Finding]
@@ -65,16 +63,17 @@ class Results:
         index = pd.MultiIndex.from_product(
             [range(size) for size in next(iter(series.values())).shape], names=["chain", "draw"]
         )
-        return pd.DataFrame({label: values.ravel() for label, values in series.items()}, index).rename_axis(
-            columns=["parameter", "term"]
-        )
+        table = pd.DataFrame({label: values.ravel() for label, values in series.items()}, index, dtype=float)
+        return table.rename_axis(columns=["parameter", "term"])
 
     def unit_draws(self, analysis: str = "stage1") -> pd.DataFrame:
         """The units' draws under `stage1`, a method or a population: the unit columns, `draw`, and each parameter."""
         values, keys = _named(self.unit_values, analysis), self.unit_keys[analysis]
         size = next(iter(values.values())).shape[1]
         table = keys.loc[keys.index.repeat(size)].reset_index(drop=True)
-        return table.assign(draw=table.index % size, **{name: draws.ravel() for name, draws in values.items()})
+        return table.assign(
+            draw=table.index % size, **{name: draws.astype(float).ravel() for name, draws in values.items()}
+        )
 
     @property
     def figures(self) -> list[str]:
@@ -154,8 +153,7 @@ def _well_formed(results: Any) -> bool:
 
 def refuse_newer_results(folder: Path) -> None:
     """Refuse, before any sampling, a folder that holds a newer version's results."""
-    with suppress(FileNotFoundError, archive.DamagedError):
-        archive.read(folder / RESULTS_FILE, "version", ())
+    archive.refuse_newer(folder / RESULTS_FILE)
 
 
 def save_results(results: Results, folder: Path, report: bool) -> None:
@@ -165,7 +163,7 @@ def save_results(results: Results, folder: Path, report: bool) -> None:
             write_csv(table, staged / f"{name}.csv")
         if report:
             results.save_report(staged / REPORT_FILE)
-        archive.write(staged / RESULTS_FILE, {"results": results, "version": archive.FORMAT_VERSION})
+        archive.write(staged / RESULTS_FILE, {"results": results})
 
 
 def redraw(folder: Path, figures: str | None = None) -> int:

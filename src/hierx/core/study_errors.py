@@ -7,8 +7,9 @@ from typing import Any, get_args
 from pydantic import BaseModel, ValidationError
 
 from hierx.core.contracts.plugin import Plugin
-from hierx.core.registry import Registry, choices
+from hierx.core.registry import Registry
 from hierx.core.study import Study
+from hierx.core.wording import choices
 
 MOST_SHOWN = 6
 _TOML_WORDS = {

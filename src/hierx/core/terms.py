@@ -47,6 +47,8 @@ def main_effect(column: "pd.Series") -> Term:
 
 def levels_of(column: "pd.Series") -> list[object]:
     """The values that occur, sorted. A categorical column keeps its own order, so its reference level is first."""
+    if column.dtype.kind == "f":
+        return np.unique(column.to_numpy()).tolist()
     return list(column.drop_duplicates().sort_values())
 
 

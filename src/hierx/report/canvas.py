@@ -4,15 +4,14 @@ import io
 from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
-from matplotlib.ticker import FuncFormatter, MaxNLocator, NullLocator
+from matplotlib.ticker import FuncFormatter, MaxNLocator
 
-from hierx.core.arrays import FloatArray
 from hierx.core.output.display import printable
+from hierx.report.axis_ranges import tick_text
 
 # Okabe and Ito's palette. Colour is never the only cue: series also differ in dashes, markers or position.
 BLUE, RED, GREEN, PINK, ORANGE, SKY = COLOURS = "#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9"
@@ -22,7 +21,6 @@ HATCHES = ("", "///", "...", "xxx")
 MARKERS = "osD^v"
 WIDTH = 9.0  # inches
 LETTER = 0.07  # about the width of one character
-MOST_POINTS = 2000  # in one panel
 STYLE: dict[Any, Any] = {
     "font.family": ["DejaVu Sans", "sans-serif"],
     "font.size": 8.5,
@@ -121,111 +119,21 @@ def panels(
     return figure, found
 
 
-def _inches(axes: Axes) -> tuple[float, float]:
+def inches(axes: Axes) -> tuple[float, float]:
     return axes.bbox.width / axes.figure.dpi, axes.bbox.height / axes.figure.dpi
 
 
 def label(axes: Axes, x: str = "", y: str = "", title: str = "") -> None:
-    width, height = _inches(axes)
+    width, height = inches(axes)
     axes.set_xlabel(printable(x, int((width + 0.5) / LETTER)))
     axes.set_ylabel(printable(y, int((height + 0.7) / LETTER)))
     if title:
         axes.set_title(printable(title, int((width + 0.3) / LETTER)))
 
 
-def name_figure(figure: Figure, name: str) -> None:
-    """Say in the corner which analysis a grid of panels shows."""
-    figure.text(0.005, 1 - 0.02 / figure.get_figheight(), printable(name, 14), va="top", weight="bold")
-
-
-def categories(axes: Axes, names: Sequence[str]) -> None:
-    """Name the positions 0, 1, ... on the x axis. Long names slant, and take the place of its label."""
-    width, height = _inches(axes)
+def category_labels(names: Sequence[str], width: float) -> tuple[list[str], dict[str, Any]]:
+    """Texts and their style, for names spread along an axis this many inches wide. Long ones are cut and slant."""
     if max(map(len, names)) * 0.06 <= width / len(names):
-        axes.set_xticks(range(len(names)), [printable(name) for name in names], size=7.5)
-        return
+        return [printable(name) for name in names], {"size": 7.5, "ha": "center"}
     short = [printable(name if len(name) <= 16 else f"{name[:7]}…{name[-8:]}") for name in names]
-    axes.set_xticks(range(len(names)), short, size=6.5, rotation=22, ha="right", rotation_mode="anchor")
-    axes.tick_params("x", pad=1)
-    axes.xaxis.set_label_coords(0.5, 1 + 0.16 / height)
-
-
-def tick_text(value: float, _position: object = None) -> str:
-    return f"{value:.6g}".replace("e-0", "e-").replace("e+0", "e").replace("-", "−")
-
-
-def log_ticks(low: float, high: float, most: int = 5) -> FloatArray:
-    """Round values between two positive ones, for a logarithmic axis."""
-    decades = 10.0 ** np.arange(np.floor(np.log10(low)), np.ceil(np.log10(high)) + 1)
-    for steps in ([1, 1.5, 2, 3, 5, 7], [1, 2, 5], [1, 3], [1]):
-        ticks = np.outer(decades, steps).ravel()
-        ticks = ticks[(ticks >= low) & (ticks <= high)]
-        if ticks.size <= most:
-            break
-    return ticks[:: -(-ticks.size // most)] if ticks.size >= 2 else linear_ticks(low, high)
-
-
-def linear_ticks(low: float, high: float) -> FloatArray:
-    """Two to four round values within a range."""
-    steps = 10.0 ** np.floor(np.log10((high - low) / 4)) * np.array([1, 2, 2.5, 5, 10])
-    counts = np.floor(high / steps) - np.ceil(low / steps) + 1
-    step = steps[np.argmax(counts <= 4)]
-    return np.arange(np.ceil(low / step), np.floor(high / step) + 1) * step + 0.0
-
-
-def limits(values: FloatArray, margin: float = 0.05) -> tuple[float, float]:
-    """A range that holds the finite values and is never empty."""
-    finite = values[np.isfinite(values)]
-    low, high = (float(finite.min()), float(finite.max())) if finite.size else (0.0, 1.0)
-    extra = margin * (high - low) if high - low > 1e-9 * abs(high) else 0.1 * abs(high) or 1.0
-    return low - extra, high + extra
-
-
-def log_axis(axes: Axes, which: str, values: FloatArray) -> None:
-    """Make an axis logarithmic, over these positive values, with plain numbers as ticks."""
-    low, high = np.exp(limits(np.log(values[values > 0])))
-    axes.set(**{f"{which}scale": "log", f"{which}lim": (low, high)})
-    axis = axes.xaxis if which == "x" else axes.yaxis
-    axis.set_ticks(log_ticks(low, high, 4 if which == "x" else 5))
-    axis.set_major_formatter(FuncFormatter(tick_text))
-    axis.set_minor_locator(NullLocator())
-
-
-def scatter(axes: Axes, x: FloatArray, y: FloatArray, most: int = MOST_POINTS, **style: Any) -> None:
-    """Points. Of very many, the most extreme and a fixed random sample of the rest."""
-    kept = np.flatnonzero(np.isfinite(x) & np.isfinite(y))
-    if kept.size > most:
-        extremes = [np.argsort(values[kept])[np.r_[:25, -25:0]] for values in (x, y)]
-        kept = kept[np.unique(np.concatenate([*extremes, np.random.default_rng(0).permutation(kept.size)[:most]]))]
-    few = kept.size < 300
-    usual: dict[str, Any] = {
-        "marker": "o",
-        "color": BLUE,
-        "markersize": 4 if few else 2.6,
-        "markeredgewidth": 0,
-        "alpha": 0.7 if few else 0.4,
-    }
-    axes.plot(x[kept], y[kept], linestyle="", **usual | style)
-
-
-def smoother(x: FloatArray, y: FloatArray, span: float = 0.5) -> tuple[FloatArray, FloatArray]:
-    """Local straight lines with tricube weights over the nearest `span` of the points, at 30 quantiles of x."""
-    finite = np.isfinite(x) & np.isfinite(y)
-    x, y = x[finite], y[finite]
-    if np.unique(x).size < 3 or x.size < 8:
-        return np.empty(0), np.empty(0)
-    if x.size > 5 * MOST_POINTS:
-        kept = np.random.default_rng(0).choice(x.size, 5 * MOST_POINTS, replace=False)
-        x, y = x[kept], y[kept]
-    grid = np.unique(np.quantile(x, np.linspace(0, 1, 30)))
-    offset = x - grid[:, None]
-    rank = max(int(span * x.size), min(10, x.size - 1))
-    reach = 1.001 * np.partition(np.abs(offset), rank, axis=1)[:, [rank]] + 1e-9 * np.ptp(x)
-    offset /= reach
-    weight = (1 - np.abs(offset * offset * offset)).clip(min=0)
-    weight *= weight * weight
-    weight /= weight.sum(axis=1, keepdims=True)
-    centre = (weight * offset).sum(axis=1)
-    offset -= centre[:, None]
-    slope = (weight * offset) @ y / ((weight * offset * offset).sum(axis=1) + 1e-9)
-    return grid, weight @ y - slope * centre
+    return short, {"size": 6.5, "rotation": 22, "ha": "right", "rotation_mode": "anchor"}

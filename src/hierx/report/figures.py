@@ -12,8 +12,8 @@ from matplotlib.figure import Figure
 
 from hierx.core.exceptions import InputError
 from hierx.core.output.display import Display
-from hierx.core.registry import choices
 from hierx.core.results import Results
+from hierx.core.wording import choices
 from hierx.report import fits, populations, units
 from hierx.report.canvas import STYLE
 

@@ -13,8 +13,10 @@ from hierx.core.arrays import FloatArray
 from hierx.core.output.display import Display, with_unit
 from hierx.core.output.thinning import MOST_DRAWN
 from hierx.report import canvas
-from hierx.report.canvas import BLUE, GREY, INK, MOST_POINTS, RED, line_key, patch_key
-from hierx.report.multiples import Multiples
+from hierx.report.axis_ranges import limits
+from hierx.report.canvas import BLUE, GREY, INK, RED, line_key, patch_key
+from hierx.report.multiples import Multiples, Scale
+from hierx.report.point_clouds import MOST_POINTS, scatter, smoother
 from hierx.report.selection import chosen_units, flagged_units, rows_by_unit, rows_of
 
 MOST_SAMPLES = 150  # drawn for one unit
@@ -89,13 +91,13 @@ def fits(shown: Display, analyses: Sequence[str] | None = None, units: Sequence[
             if label in sparse
         }
         first = next(iter(curves.values()))
-        low, high = canvas.limits(np.concatenate([samples["observed"], first["predicted"]]))
+        low, high = limits(np.concatenate([samples["observed"], first["predicted"]]))
         band = np.concatenate([first["q2.5"], first["q97.5"]]).clip(low - (high - low) / 3, high + (high - low) / 3)
         title = (
             label if len(endpoints) == 1 else f"{label}: {with_unit(endpoint, endpoints.get(endpoint, ('', ''))[1])}"
         )
-        x_limits = canvas.limits(np.concatenate([samples["time"], first["time"]]), 0.03)
-        grid.panel(title, x_limits, canvas.limits(np.append(band, [low, high]), 0), label in flagged)
+        x_limits = limits(np.concatenate([samples["time"], first["time"]]), 0.03)
+        grid.panel(title, Scale(*x_limits), Scale(*limits(np.append(band, [low, high]), 0)), label in flagged)
         for index, curve in reversed(curves.items()):
             restarts = np.flatnonzero(np.diff(curve["time"]) < 0) + 1
             for part in np.split(np.arange(curve["time"].size), restarts):
@@ -135,10 +137,10 @@ def observed_predicted(shown: Display, analysis: str | None = None) -> Figure:
         observed = np.where(part["censored"] == "", _column(part, "observed"), np.nan)
         for each, (column, word) in zip(axes[first:], kinds.items(), strict=False):
             predicted = _column(part, column)
-            ends = canvas.limits(np.concatenate([observed, predicted]))
+            ends = limits(np.concatenate([observed, predicted]))
             each.plot(ends, ends, color=GREY, linewidth=0.8, linestyle="--")
-            canvas.scatter(each, predicted, observed, MOST_POINTS // len(parts))
-            each.plot(*canvas.smoother(predicted, observed), color=RED)
+            scatter(each.plot, predicted, observed, MOST_POINTS // len(parts))
+            each.plot(*smoother(predicted, observed), color=RED)
             each.set(xlim=ends, ylim=ends)
             canvas.label(each, with_unit(word, names[1]), _axis("observed", *names), analysis)
     return figure
@@ -161,19 +163,19 @@ def residuals(shown: Display, analysis: str | None = None) -> Figure:
         against = clocks | {"predicted": with_unit("prediction", unit)}
         for each, (column, x_label) in zip(axes[first:], against.items(), strict=False):
             x = _column(part, column)
-            ends = canvas.limits(x)
+            ends = limits(x)
             each.hlines([-2, 0, 2], *ends, color=[canvas.PALE, GREY, canvas.PALE], linewidth=0.8)
-            canvas.scatter(each, x[measured], residual[measured], MOST_POINTS // len(parts))
+            scatter(each.plot, x[measured], residual[measured], MOST_POINTS // len(parts))
             if not measured.all():
-                canvas.scatter(
-                    each,
+                scatter(
+                    each.plot,
                     x[~measured],
                     residual[~measured],
                     MOST_POINTS // (4 * len(parts)),
                     marker="v",
                     color=canvas.ORANGE,
                 )
-            each.plot(*canvas.smoother(x, residual), color=RED)
+            each.plot(*smoother(x, residual), color=RED)
             each.set_xlim(ends)
             canvas.label(each, x_label, "standardised residual", f"{analysis}: {name}" if name else analysis)
     return figure

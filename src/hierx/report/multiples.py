@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from matplotlib.figure import Figure
@@ -13,20 +13,52 @@ from matplotlib.path import Path
 from hierx.core.arrays import FloatArray
 from hierx.core.output.display import printable
 from hierx.report import canvas
+from hierx.report.axis_ranges import linear_ticks, log_ticks, tick_text
 
 LEFT, BOTTOM = 0.3, 0.3  # inches for the axis labels
 TICK = 0.035
+TEXT: dict[str, Any] = {"ha": "center", "size": 7, "color": canvas.INK}
+
+
+class Scale(NamedTuple):
+    """One axis of a panel. With `log`, its ends and all that is drawn along it are logarithms."""
+
+    low: float
+    high: float
+    log: bool = False
+    names: Sequence[str] | None = None  # for the positions 0, 1, ..., in place of numbers
+
+    def ticks(self, most: int) -> tuple[FloatArray, list[str]]:
+        """Each tick's share of the way along, and its text."""
+        if self.names is not None:
+            places, texts = np.arange(len(self.names), dtype=float), list(self.names)
+        else:
+            low, high = np.exp(np.clip([self.low, self.high], -690, 690))
+            values = log_ticks(low, high, most) if self.log else linear_ticks(self.low, self.high)
+            values = values[:: -(-values.size // most)]
+            places, texts = np.log(values) if self.log else values, [tick_text(value) for value in values]
+        return (places - self.low) / (self.high - self.low), texts
 
 
 class Multiples:
-    """Call `panel`, then draw into it in its own coordinates. Marks of one style become one artist."""
+    """Call `panel`, then draw into it in its own coordinates. Marks of one style become one artist.
 
-    def __init__(self, count: int, x_label: str, y_label: str, keys: Sequence[Line2D | Patch]) -> None:
-        self.across = min(count, 4 if count <= 16 else 5 if count <= 30 else 6)
-        self.pitch = np.array([(canvas.WIDTH - LEFT) / max(self.across, 2), {5: 1.45, 6: 1.2}.get(self.across, 1.75)])
-        if count <= 2:
-            self.pitch[1] = 3.0
-        self.size = self.pitch - [0.5, 0.45]
+    `foot` is the room in inches for a caption under each panel.
+    """
+
+    def __init__(
+        self,
+        count: int,
+        x_label: str,
+        y_label: str,
+        keys: Sequence[Line2D | Patch] = (),
+        across: int | None = None,
+        foot: float = 0.0,
+    ) -> None:
+        self.across = min(count, across or (4 if count <= 16 else 5 if count <= 30 else 6))
+        height = 3.0 if count <= 2 else {5: 1.45, 6: 1.2}.get(self.across, 1.75)
+        self.pitch = np.array([(canvas.WIDTH - LEFT) / max(self.across, 2), height + foot])
+        self.size, self.foot = self.pitch - [0.5, 0.45 + foot], foot
         self.down = -(-count // self.across)
         width, height = self.pitch * [self.across, self.down]
         self.figure = canvas.sheet(height + BOTTOM, keys, max(width + LEFT, 6))
@@ -39,40 +71,38 @@ class Multiples:
         self._areas: dict[str, list[Path]] = defaultdict(list)
         self._count = 0
 
-    def panel(
-        self,
-        title: str,
-        x: tuple[float, float],
-        y: tuple[float, float],
-        flagged: bool,
-        log_x: bool = False,
-        y_ticks: bool = True,
-    ) -> None:
-        """Start the next panel. With `log_x`, x is given as logarithms."""
+    def panel(self, title: str, x: Scale, y: Scale, flagged: bool = False, caption: str = "") -> None:
+        """Start the next panel."""
         row, column = divmod(self._count, self.across)
         self._count += 1
-        self._corner = self.pitch * [column, self.down - 1 - row] + [0.42, 0.22]
-        self._low, self._range = np.array([x[0], y[0]]), np.array([x[1] - x[0], y[1] - y[0]])
+        self._corner = self.pitch * [column, self.down - 1 - row] + [0.42, 0.22 + self.foot]
+        self._low, self._range = np.array([x.low, y.low]), np.array([x.high - x.low, y.high - y.low])
         (left, bottom), (right, top) = self._corner, self._corner + self.size
         frame = self._lines[("color", canvas.GREY), ("linewidth", 0.6)]
         frame.append(np.array([[left, top], [left, bottom], [right, bottom]]))
-        text = printable(title, int(self.pitch[0] / 0.072) - 2) + " *" * flagged
-        colour, weight = (canvas.RED, "bold") if flagged else (canvas.INK, "normal")
-        self.axes.text((left + right) / 2, top + 0.04, text, ha="center", size=8, color=colour, weight=weight)
-        most = 3 if self.across > 4 else 4
-        low, high = np.exp(np.clip(x, -690, 690))
-        ticks = canvas.log_ticks(low, high, most) if log_x else canvas.linear_ticks(*x)
-        texts = [canvas.tick_text(tick) for tick in ticks]
-        spacing = np.diff(np.log(ticks) if log_x else ticks).min(initial=self._range[0]) / self._range[0] * self.size[0]
-        for tick in ticks[:: int(np.ceil((0.065 * max(map(len, texts)) + 0.08) / spacing))]:
-            at = left + ((np.log(tick) if log_x else tick) - x[0]) / self._range[0] * self.size[0]
+        letters, most = int(self.pitch[0] / 0.072) - 2, 3 if self.across > 4 else 4
+        emphasis = {"color": canvas.RED, "weight": "bold"} if flagged else {}
+        self._text((left + right) / 2, top + 0.04, printable(title, letters) + " *" * flagged, size=8, **emphasis)
+
+        shares, texts = x.ticks(most)
+        if x.names:
+            texts, style, step = *canvas.category_labels(texts, self.size[0]), 1
+        else:
+            room = np.diff(shares).min(initial=1) * self.size[0]
+            style, step = {}, int(np.ceil((0.065 * max(map(len, texts)) + 0.08) / room))
+        for at, text in zip(left + shares[::step] * self.size[0], texts[::step], strict=True):
             frame.append(np.array([[at, bottom], [at, bottom - TICK]]))
-            self.axes.text(at, bottom - 0.14, canvas.tick_text(tick), ha="center", size=7, color=canvas.INK)
-        ticks = canvas.linear_ticks(*y)
-        for tick in ticks[:: -(-ticks.size // most)] if y_ticks else ():
-            at = bottom + (tick - y[0]) / self._range[1] * self.size[1]
+            self._text(at, bottom - 0.14, text, **style)
+        if caption:
+            drop = 0.56 if "rotation" in style else 0.3
+            self._text((left + right) / 2, bottom - drop, printable(caption, letters), size=8)
+        for share, text in zip(*y.ticks(most + (most > 3)), strict=True):
+            at = bottom + share * self.size[1]
             frame.append(np.array([[left, at], [left - TICK, at]]))
-            self.axes.text(left - 0.05, at - 0.035, canvas.tick_text(tick), ha="right", size=7, color=canvas.INK)
+            self._text(left - 0.05, at - 0.035, text, ha="right")
+
+    def _text(self, x: float, y: float, text: str, **style: Any) -> None:
+        self.axes.text(x, y, text, **(TEXT | style))
 
     def _placed(self, x: FloatArray, y: FloatArray) -> FloatArray:
         return self._corner + ((np.column_stack([x, y]) - self._low) / self._range).clip(0, 1) * self.size

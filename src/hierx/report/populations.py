@@ -1,17 +1,20 @@
 """The population models: covariates, variance, shrinkage, chains and cross-validation."""
 
 from collections.abc import Sequence
+from itertools import cycle
 from typing import Any
 
 import numpy as np
 from matplotlib import colormaps
-from matplotlib.collections import LineCollection, PolyCollection
+from matplotlib.collections import PolyCollection
 from matplotlib.figure import Figure
 from scipy.special import betaincinv
 
 from hierx.core.output.display import NOTABLE, Display, printable, with_unit
 from hierx.report import canvas
+from hierx.report.axis_ranges import limits
 from hierx.report.canvas import BLUE, GREY, INK, line_key, patch_key
+from hierx.report.multiples import Multiples, Scale
 
 MOST_TERMS, MOST_TRACES, TRACE_POINTS, QQ_POINTS = 40, 20, 120, 150
 
@@ -52,9 +55,10 @@ def inclusion(shown: Display) -> Figure:
                 each.text(x, y, f"{chance:.2f}", ha="center", va="center", size=7.5, color=colour, weight=weight)
         edges = (np.arange(size + 1) - 0.5 for size in chances.shape[::-1])
         each.pcolormesh(*edges, chances, cmap=colormaps["Blues"], vmin=0, vmax=1, edgecolors="white", linewidth=0.5)
-        canvas.categories(each, parameters)
+        texts, style = canvas.category_labels(parameters, canvas.inches(each)[0])
+        each.set_xticks(range(len(texts)), texts, **style)
         each.set_frame_on(False)
-        canvas.label(each, "parameter" * (each.xaxis.label.get_position()[1] < 0), title=population)
+        canvas.label(each, "" if "rotation" in style else "parameter", title=population)
     return figure
 
 
@@ -121,24 +125,18 @@ def traces(shown: Display, population: str | None = None) -> Figure:
     worst = sorted(rows, key=lambda row: row["ess_bulk"])[:MOST_TRACES]
     rows, quantities = [row for row in rows if row in worst], shown.quantities(population)
     per_parameter = len(rows) // len(_distinct(rows, "parameter"))
-    figure, axes = canvas.panels(len(rows), 3 if per_parameter == 3 else 2 if len(rows) <= 6 else 4, 1.1)
-    for each, row in zip(axes, rows, strict=True):
-        draws, quantity = (
-            shown.results.population_draws[population][row["parameter"], row["term"]],
-            quantities[row["parameter"]],
-        )
-        kept = np.arange(0, draws.shape[1], -(-draws.shape[1] // TRACE_POINTS))
-        lines = [np.column_stack([kept, chain[kept]]) for chain in draws]
-        each.add_collection(
-            LineCollection(lines, colors=[*canvas.COLOURS, INK, GREY], linewidths=0.5, alpha=0.7), autolim=False
-        )
-        each.set(xlim=(0, draws.shape[1]), ylim=canvas.limits(draws[:, kept]))
-        each.locator_params(nbins=3, min_n_ticks=2)
+    across = 3 if per_parameter == 3 else 2 if len(rows) <= 6 else 4
+    grid = Multiples(len(rows), "draw", population, across=across, foot=0.2)
+    for row in rows:
+        draws = shown.results.population_draws[population][row["parameter"], row["term"]]
+        kept, quantity = np.arange(0, draws.shape[1], -(-draws.shape[1] // TRACE_POINTS)), quantities[row["parameter"]]
         on_scale = quantity.scale != "identity" and row["term"] != "shared"
         name = f"{quantity.scale} {quantity.name}" if on_scale else with_unit(quantity.name, quantity.unit)
-        canvas.label(each, f"draw (R-hat {row['r_hat']:.3f})", name, row["term"])
-    canvas.name_figure(figure, population)
-    return figure
+        caption = f"{printable(row['term'], 15)}, R-hat {row['r_hat']:.3f}"
+        grid.panel(name, Scale(0, draws.shape[1]), Scale(*limits(draws[:, kept])), caption=caption)
+        for chain, colour in zip(draws, cycle([*canvas.COLOURS, INK, GREY])):
+            grid.line(kept, chain[kept], color=colour, linewidth=0.5, alpha=0.7)
+    return grid.finish()
 
 
 def p_values(shown: Display, populations: Sequence[str] | None = None) -> Figure:

@@ -9,7 +9,7 @@ import pandas as pd
 from hierx.core.exceptions import InputError
 from hierx.core.output.display import Display
 from hierx.core.output.thinning import flagged_and_spread
-from hierx.core.registry import choices
+from hierx.core.wording import choices
 
 
 def rows_of(table: pd.DataFrame, analysis: str) -> pd.DataFrame:

@@ -1,6 +1,7 @@
 """The units' parameters: under each method, across the cohort, and against covariates."""
 
 from collections.abc import Sequence
+from itertools import product
 
 import numpy as np
 import pandas as pd
@@ -9,11 +10,13 @@ from matplotlib.figure import Figure
 from hierx.core.arrays import FloatArray
 from hierx.core.exceptions import InputError
 from hierx.core.output.display import Display, Quantity
-from hierx.core.registry import choices
 from hierx.core.terms import level_name
+from hierx.core.wording import choices
 from hierx.report import canvas
+from hierx.report.axis_ranges import limits
 from hierx.report.canvas import GREY, RED, line_key, patch_key
-from hierx.report.multiples import Multiples
+from hierx.report.multiples import Multiples, Scale
+from hierx.report.point_clouds import scatter, smoother
 from hierx.report.selection import chosen_units, flagged_units, rows_by_unit, rows_of
 
 MOST_INTERVALS, MOST_DENSITIES, MOST_PARAMETERS, MOST_COVARIATES, MOST_CATEGORIES = 30, 30, 8, 12, 8
@@ -82,11 +85,11 @@ def intervals(
 
 def _main_range(values: FloatArray) -> tuple[float, float]:
     """For values[analysis, estimate / low / high, unit]: every estimate, and all intervals but the very long ones."""
-    low, high = canvas.limits(values[:, 0], 0)
+    low, high = limits(values[:, 0], 0)
     widths = (values[:, 2] - values[:, 1]).ravel()
     widths = widths[np.isfinite(widths)]
     reach = max((high - low) / 2, 2 * float(np.median(widths)) if widths.size else 0)
-    return canvas.limits(values.clip(low - reach, high + reach), 0.03)
+    return limits(values.clip(low - reach, high + reach), 0.03)
 
 
 def with_draws(shown: Display, analyses: Sequence[str] | None = None) -> list[str]:
@@ -126,14 +129,16 @@ def densities(
     flagged = flagged_units(shown, names, parameter=quantity.name)
     for label in labels:
         with np.errstate(divide="ignore"):
-            values = {name: each[label] / quantity.factor for name, each in draws.items() if label in each}
+            values = {
+                name: each[label].astype(float) / quantity.factor for name, each in draws.items() if label in each
+            }
             values = {name: np.log(each) if on_logs else each for name, each in values.items()}
         spans = [np.quantile(each, [0.004, 0.996]) if each.size > 1 else each for each in values.values()]
-        ends = canvas.limits(np.concatenate([each for each in spans if np.ptp(each) > 0] or spans), 0.1)
+        ends = limits(np.concatenate([each for each in spans if np.ptp(each) > 0] or spans), 0.1)
         x = np.linspace(*ends, 80)
         curves = {name: _density(each, x) for name, each in values.items() if each.size > 1}
         top = 1.05 * max((float(each.max()) for each in curves.values()), default=1.0) or 1.0
-        grid.panel(label, ends, (0, top), label in flagged, log_x=on_logs, y_ticks=False)
+        grid.panel(label, Scale(*ends, on_logs), Scale(0, top, names=()), label in flagged)
         for name, each in values.items():  # a point estimate is a vertical line
             grid.line(*((x, curves[name]) if name in curves else (each.repeat(2), np.array([0, top]))), **styles[name])
     return grid.finish()
@@ -157,7 +162,7 @@ def histogram(shown: Display, analyses: Sequence[str] | None = None, parameters:
         values = [table[quantity.name].to_numpy(dtype=float) / quantity.factor for table in tables]
         together = np.concatenate(values)
         low, high = np.nanquantile(together, [0.05, 0.95])
-        ends = canvas.limits(together.clip(2 * low - high, 2 * high - low), 0)
+        ends = limits(together.clip(2 * low - high, 2 * high - low), 0)
         edges = np.linspace(*ends, int(np.clip(1.5 * np.sqrt(values[0].size), 6, 24)) + 1)
         for index, own in enumerate(values):
             if (own := own[~np.isnan(own)]).size:
@@ -203,25 +208,23 @@ def covariates(
     columns, table = columns or known[:MOST_COVARIATES], shown.results.plot_tables["covariates"]
     quantities = _quantities(shown, [analysis], parameters)[: None if parameters else 4]
     estimates = _estimates(shown, analysis).reindex(shown.labels(table))
-    figure, axes = canvas.panels(len(columns) * len(quantities), len(quantities) if len(quantities) > 1 else 3, 1.25)
-    jitter, most = np.random.default_rng(0).uniform(-0.2, 0.2, len(table)), max(300, 12_000 // len(axes))
-    for index, each in enumerate(axes):
-        column, quantity = table[columns[index // len(quantities)]], quantities[index % len(quantities)]
-        y = estimates[quantity.name].to_numpy(dtype=float) / quantity.factor
+    count, across = len(columns) * len(quantities), len(quantities) if 1 < len(quantities) <= 6 else 3
+    grid = Multiples(count, "covariate", f"estimate under {analysis}", across=across, foot=0.4)
+    jitter, most = np.random.default_rng(0).uniform(-0.2, 0.2, len(table)), max(300, 12_000 // count)
+    for name, quantity in product(columns, quantities):
+        y, column = estimates[quantity.name].to_numpy(dtype=float) / quantity.factor, table[name]
         on_logs = quantity.scale == "log" and not (y <= 0).any()
+        y = np.log(y) if on_logs else y
         if column.dtype.kind in "iuf" and column.nunique() > 2:
             x = column.to_numpy(dtype=float)
-            canvas.scatter(each, x, y, most)
-            grid, smooth = canvas.smoother(x, np.log(y) if on_logs else y, span=0.8)
-            each.plot(grid, np.exp(smooth) if on_logs else smooth, color=RED)
+            scale, trend = Scale(*limits(x)), smoother(x, y, span=0.8)
         else:
             codes, levels = pd.factorize(column, sort=True)
-            canvas.scatter(each, np.where(codes < 0, np.nan, codes + jitter), y, most)
-            medians = pd.Series(y).groupby(codes).median().reindex(range(len(levels)))
-            each.hlines(medians, np.arange(len(levels)) - 0.3, np.arange(len(levels)) + 0.3, color=RED)
-            canvas.categories(each, [level_name(level) for level in levels])
-        if on_logs:
-            canvas.log_axis(each, "y", y)
-        canvas.label(each, str(column.name), quantity.label)
-    canvas.name_figure(figure, analysis)
-    return figure
+            x, places = np.where(codes < 0, np.nan, codes + jitter), np.arange(len(levels))
+            scale = Scale(-0.5, len(levels) - 0.5, names=[level_name(level) for level in levels])
+            medians = pd.Series(y).groupby(codes).median().reindex(places).to_numpy()
+            trend = np.add.outer(places, [-0.3, 0.3, np.nan]).ravel(), medians.repeat(3)
+        grid.panel(quantity.label, scale, Scale(*limits(y), on_logs), caption=name)
+        scatter(grid.line, x, y, most)
+        grid.line(*trend, color=RED, zorder=3)
+    return grid.finish()

@@ -14,7 +14,8 @@ from hierx.core.contracts.plugin import Plugin
 from hierx.core.contracts.unit_model import UnitModel
 from hierx.core.exceptions import InputError
 from hierx.core.hookspecs import CONTRACTS
-from hierx.core.registry import choices, installed
+from hierx.core.registry import installed
+from hierx.core.wording import choices
 
 WIDTH = 110
 BOUNDS = {"minimum": ">=", "exclusiveMinimum": ">", "maximum": "<=", "exclusiveMaximum": "<"}

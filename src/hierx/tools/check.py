@@ -5,10 +5,10 @@ from collections.abc import Iterator
 import numpy as np
 
 from hierx.core.data.dataset import Dataset
-from hierx.core.data.table import counted, listed
 from hierx.core.model import Model
 from hierx.core.plan import plan_study
 from hierx.core.study import STAGE1, Study
+from hierx.core.wording import counted, listed
 
 
 def check(study: Study) -> str:

@@ -4,7 +4,7 @@ import shutil
 from pathlib import Path
 
 from hierx.core.exceptions import InputError
-from hierx.core.registry import choices
+from hierx.core.wording import choices
 
 _PACKAGE = Path(__file__).resolve().parents[1]
 _NOT_SHIPPED = shutil.ignore_patterns("__pycache__", "results", ".*")

@@ -7,8 +7,8 @@ import numpy as np
 import pandas as pd
 
 from hierx.core.exceptions import InputError
-from hierx.core.registry import choices
 from hierx.core.results import Results, load_results
+from hierx.core.wording import choices
 
 SAMPLE = ("chain", "draw")
 
@@ -53,7 +53,7 @@ def _terms(results: Results, population: str) -> Any:
     series, inclusion = results.population_draws[population], results.inclusion
     variables, coordinates = dict[str, Any](), {}
     for parameter in dict.fromkeys(name for name, _ in series):
-        own = {term: draws for (name, term), draws in series.items() if name == parameter}
+        own = {term: draws.astype(float) for (name, term), draws in series.items() if name == parameter}
         variables[parameter] = (*SAMPLE, f"{parameter}_term"), np.nan_to_num(np.stack(list(own.values()), axis=-1))
         coordinates[f"{parameter}_term"] = list(own)
         selected = inclusion[(inclusion["population"] == population) & (inclusion["parameter"] == parameter)]
@@ -73,7 +73,7 @@ def _units(results: Results, analysis: str, n_chains: int) -> Any:
     coordinates[dimension] = dimension, np.array(["/".join(key) for key in keys.to_numpy()])
     variables = {
         # Neighbouring draws come from different chains.
-        name: ((*SAMPLE, dimension), draws.reshape(len(keys), -1, n_chains).T)
+        name: ((*SAMPLE, dimension), draws.astype(float).reshape(len(keys), -1, n_chains).T)
         for name, draws in results.unit_values[analysis].items()
     }
     return _dataset(variables, coordinates)

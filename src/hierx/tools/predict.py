@@ -9,11 +9,10 @@ import pandas as pd
 from hierx.core.arrays import FloatArray
 from hierx.core.contracts.unit_model import CurveModel
 from hierx.core.data.read import read_dataset
-from hierx.core.data.table import listed
 from hierx.core.exceptions import InputError
 from hierx.core.model import Model
-from hierx.core.registry import choices
 from hierx.core.study import Study
+from hierx.core.wording import choices, listed
 
 
 def predict(study: Study, at: Mapping[str, float] | str) -> pd.DataFrame:

@@ -8,7 +8,8 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from hierx.core.exceptions import InputError
 from hierx.core.hookspecs import CONTRACTS
-from hierx.core.registry import choices, installed
+from hierx.core.registry import installed
+from hierx.core.wording import choices
 
 SHORT_NAMES = {
     "model": "unit model",

@@ -14,8 +14,9 @@ from hierx.core.data.numbers import natural_key
 from hierx.core.data.reshape import time_in_name
 from hierx.core.data.roles import ALIASES, PERSON_NAMES, ROLES
 from hierx.core.data.settings import DataSettings
-from hierx.core.data.table import Remarks, Table, listed
+from hierx.core.data.table import Remarks, Table
 from hierx.core.exceptions import InputError
+from hierx.core.wording import listed
 
 # Too loose for the reader to assume, but a fair guess in a file that its user will read over.
 LIKELY_NAMES = {

@@ -15,10 +15,10 @@ from hierx.core.data.keys import Groups, label
 from hierx.core.data.numbers import natural_key, plain_label
 from hierx.core.data.roles import plain_name
 from hierx.core.data.settings import Categories, DataSettings, Derivation, Log, Ratio
-from hierx.core.data.table import Remarks, Table, counted, listed
+from hierx.core.data.table import Remarks, Table
 from hierx.core.exceptions import InputError
-from hierx.core.registry import choices
 from hierx.core.terms import level_name
+from hierx.core.wording import choices, counted, listed
 
 Value = TypeVar("Value")
 

@@ -8,9 +8,9 @@ from hierx.core.arrays import BoolArray, FloatArray, IntArray
 from hierx.core.contracts.unit_model import Needs
 from hierx.core.data.numbers import natural_key, plain_label
 from hierx.core.data.roles import plain_name
-from hierx.core.data.table import Table, TextArray, listed
+from hierx.core.data.table import Table, TextArray
 from hierx.core.exceptions import InputError
-from hierx.core.registry import choices
+from hierx.core.wording import choices, listed
 
 MAX_ADDL = 100_000  # on one row
 MAX_ADDED_DOSES = 2_000_000  # in one study

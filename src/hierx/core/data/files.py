@@ -20,7 +20,7 @@ from hierx.core.data.roles import plain_name
 from hierx.core.data.settings import DataSettings
 from hierx.core.data.table import Remarks, Table, TextArray
 from hierx.core.exceptions import InputError
-from hierx.core.registry import choices
+from hierx.core.wording import choices
 
 MAX_BYTES = 500_000_000  # of a text file, of a workbook once unpacked, and of all the files that a pattern matches
 HEADER_SEARCH = 200  # rows

@@ -12,7 +12,7 @@ from hierx.core.data.numbers import natural_key
 from hierx.core.data.settings import DataSettings
 from hierx.core.data.table import Table
 from hierx.core.exceptions import InputError
-from hierx.core.registry import choices
+from hierx.core.wording import choices
 
 Key = tuple[str, ...]
 

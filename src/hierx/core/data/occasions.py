@@ -10,8 +10,9 @@ from hierx.core.arrays import IntArray
 from hierx.core.data.keys import Groups, Key, label
 from hierx.core.data.roles import ALIASES, PERSON_NAMES, plain_name
 from hierx.core.data.settings import DataSettings
-from hierx.core.data.table import Table, counted
+from hierx.core.data.table import Table
 from hierx.core.exceptions import InputError
+from hierx.core.wording import counted
 
 
 class Span(NamedTuple):

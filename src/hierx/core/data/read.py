@@ -17,11 +17,12 @@ from hierx.core.data.reshape import apply_ignore_rules, lengthen
 from hierx.core.data.roles import DOSE_ROLES, ROLES, SAMPLE_ROLES, roles_of
 from hierx.core.data.samples import Samples, read_samples, response_column
 from hierx.core.data.settings import DataSettings
-from hierx.core.data.table import Remarks, Table, counted, listed
+from hierx.core.data.table import Remarks, Table
 from hierx.core.data.timeline import Timeline, build_timeline, check_time_order
 from hierx.core.exceptions import FitError, InputError
 from hierx.core.model import Model
 from hierx.core.unit import Unit
+from hierx.core.wording import counted, listed
 
 
 def read_dataset(settings: DataSettings, model: Model, used: Sequence[str] = ()) -> Dataset:

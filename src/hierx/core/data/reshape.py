@@ -10,8 +10,9 @@ from hierx.core.arrays import BoolArray
 from hierx.core.data.keys import group_rows
 from hierx.core.data.numbers import plain_label
 from hierx.core.data.settings import Bounds
-from hierx.core.data.table import Table, listed
+from hierx.core.data.table import Table
 from hierx.core.exceptions import InputError
+from hierx.core.wording import listed
 
 
 def apply_ignore_rules(tables: dict[str, Table]) -> dict[str, Table]:

@@ -9,9 +9,9 @@ import pandas as pd
 from hierx.core.arrays import BoolArray, FloatArray, IntArray
 from hierx.core.contracts.unit_model import Needs
 from hierx.core.data.numbers import BELOW_LIMIT, natural_key, plain_label
-from hierx.core.data.table import Table, TextArray, counted, listed
+from hierx.core.data.table import Table, TextArray
 from hierx.core.exceptions import InputError
-from hierx.core.registry import choices
+from hierx.core.wording import choices, counted, listed
 
 _SIGN = re.compile(r"(<=?|≤|>=?|≥)\s*(?=[\d.,+-])")
 

@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
@@ -17,7 +17,7 @@ from hierx.core.data.numbers import MISSING, comma_is_decimal, parse_numbers, pl
 from hierx.core.data.roles import ALIASES, plain_name
 from hierx.core.data.settings import DataSettings
 from hierx.core.exceptions import InputError
-from hierx.core.registry import choices
+from hierx.core.wording import choices, counted
 
 TextArray = NDArray[np.object_]
 
@@ -171,12 +171,3 @@ def _why_not_a_number(text: str) -> str:
     if re.search(r"\d[:/]\d|\d-\d+-\d", text):
         return "which is a date or a clock time, not a number. Give elapsed times as numbers, such as 1.5."
     return "which is not a number. Correct it, leave the cell empty, or skip the row with data.ignore."
-
-
-def counted(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"
-
-
-def listed(names: Iterable[object], most: int = 10) -> str:
-    every = [str(name) for name in names]
-    return ", ".join(every[:most]) + (f" and {len(every) - most:,} more" if len(every) > most else "")

@@ -4,7 +4,7 @@ import platform
 from importlib.metadata import version
 
 from hierx.core.outcome import Outcome
-from hierx.core.output import checks, estimates, labels, per_unit
+from hierx.core.output import checks, draws, estimates, labels, per_unit
 from hierx.core.output.curves import curves_table, drawn_units, marginals_table
 from hierx.core.output.flags import find_flags, flags_table
 from hierx.core.output.manuscript import manuscript_tables
@@ -60,14 +60,8 @@ def assemble(outcome: Outcome, store: Store | None = None) -> Results:
     return Results(
         tables,
         plot_tables,
-        {
-            name: dict(zip(each.fit.draws.terms, each.fit.draws.values, strict=True))
-            for name, each in outcome.populations.items()
-        },
-        {
-            view.name: {each.name: each.natural(view.z[:, index]) for index, each in enumerate(view.model.parameters)}
-            for view in views
-        },
+        draws.population_draws(outcome),
+        draws.unit_values(views),
         {view.name: view.keys for view in views},
         findings,
         {"study": outcome.study.model_dump(mode="json"), "versions": versions},

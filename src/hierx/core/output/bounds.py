@@ -1,7 +1,7 @@
 """Whether a prior's bound cuts into an answer."""
 
+from collections import defaultdict
 from collections.abc import Iterator
-from functools import lru_cache
 
 import numpy as np
 
@@ -11,6 +11,7 @@ from hierx.core.outcome import FittedPopulation
 from hierx.core.output.typical import flat_draws
 from hierx.core.output.views import View, is_error
 from hierx.core.randomness import generator
+from hierx.core.summary import quantiles
 
 MATTERS = 0.1  # the pull at which a bound is reported; a normal posterior reaches it about 2.2 SDs from its bound
 ERROR_MATTERS = 0.5  # the same for an error parameter, whose thin tail hardly touches the other answers
@@ -39,7 +40,7 @@ def tail_share(z: FloatArray, bound: float, parameter: Parameter) -> FloatArray:
     A 1/θ tail inflates the SD as well as the mean, which can hide it from `pull`.
     """
     theta = parameter.natural(z)
-    first, median, third = np.quantile(theta, [0.25, 0.5, 0.75], axis=-1, keepdims=True)
+    first, median, third = np.split(quantiles(theta, np.array([0.25, 0.5, 0.75])), 3, axis=-1)
     with np.errstate(all="ignore"):
         far = (theta - median) / (parameter.natural(np.array(bound)) - median) > 0.5
         drag = np.abs(((theta - median) * far).mean(axis=-1)) * 1.35 / (third - first)[..., 0]
@@ -52,15 +53,10 @@ def cuts(z: FloatArray, bound: float, parameter: Parameter, of_error: bool = Fal
     return (pull(z, bound, parameter) > MATTERS) | (tail_share(z, bound, parameter) > TAIL_MATTERS)
 
 
-def unit_bounds(view: View) -> Iterator[tuple[Parameter, str, float, BoolArray]]:
+def unit_bounds(view: View) -> list[tuple[Parameter, str, float, BoolArray]]:
     """For each stage-1 bound: its parameter, side and value, and the units whose answer it cuts into."""
     model, statistics, errors = view.model, view.statistics(), is_error(view.model)
-    cohort = view.analysis.cohort
-
-    @lru_cache(64)
-    def pooled(unit: int) -> FloatArray:
-        return cohort.pool(unit).sample(POOL_DRAWS, generator(cohort.stage1.seed, "bounds", view.units[unit].key))
-
+    found, to_confirm = [], defaultdict(list)
     for index, parameter in enumerate(model.parameters):
         z, (mean, sd, low, _, high) = view.z[:, index], statistics[:, index].T
         for side, bound in (("lower", model.space.low[index]), ("upper", model.space.high[index])):
@@ -71,10 +67,17 @@ def unit_bounds(view: View) -> Iterator[tuple[Parameter, str, float, BoolArray]]
                 cut = cuts(z, bound, parameter, errors[index])
             else:  # a thin tail shows only in the whole pool, which is read where the summaries hint at one
                 close = np.abs(z - bound).min(axis=1) < 2 * WINDOW * z.std(axis=1)
-                cut = close | ((sd > 0.35 * (high - low)) & (sd > 0.01 * np.abs(value - mean)))
-                for unit in np.flatnonzero(cut):
-                    cut[unit] = cuts(pooled(int(unit))[index], bound, parameter, errors[index])
-            yield parameter, side, value, cut
+                tailed = (sd > 0.35 * (high - low)) & (sd > 0.01 * np.abs(value - mean))
+                cut = pull(z, bound, parameter) > ERROR_MATTERS / 3 if errors[index] else close | tailed
+                for unit in np.flatnonzero(cut).tolist():
+                    to_confirm[unit].append((index, bound, cut))
+            found.append((parameter, side, value, cut))
+    cohort = view.analysis.cohort
+    for unit, doubts in to_confirm.items():
+        pooled = cohort.pool(unit).sample(POOL_DRAWS, generator(cohort.stage1.seed, "bounds", view.units[unit].key))
+        for index, bound, cut in doubts:
+            cut[unit] = cuts(pooled[index], bound, model.parameters[index], errors[index])
+    return found
 
 
 def pressed_sds(population: FittedPopulation) -> Iterator[tuple[str, str, float]]:

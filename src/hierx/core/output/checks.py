@@ -1,6 +1,6 @@
 """How far the numbers can be trusted and what they cost: pools.csv, pool_checks.csv, and the same in words."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
 import numpy as np
 import pandas as pd
@@ -9,6 +9,7 @@ from hierx.core.outcome import Analysis, FittedPopulation, Outcome
 from hierx.core.output.estimates import stacked, unit_keys
 from hierx.core.results import Finding
 from hierx.core.stage2 import repair
+from hierx.core.wording import counted, listed
 
 POOL_COLUMNS = ("draws", "effective_draws", "log_evidence", "log_evidence_error", "evaluations", "failed_solves")
 CHECK_COLUMNS = (
@@ -20,14 +21,6 @@ CHECK_COLUMNS = (
     "effective_draws",
     "pareto_k",
 )
-
-
-def listed(labels: Sequence[str], most: int = 8) -> str:
-    return ", ".join(labels[:most]) + (f" and {len(labels) - most:,} more" if len(labels) > most else "")
-
-
-def counted(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
 def pools_table(outcome: Outcome) -> pd.DataFrame:

@@ -8,9 +8,10 @@ import pandas as pd
 
 from hierx.core.output.estimates import stacked
 from hierx.core.output.flags import Flag
+from hierx.core.output.predictor import Predictor
 from hierx.core.output.thinning import MOST_DRAWN, evenly, flagged_and_spread
-from hierx.core.output.views import Curves, View, quantiles
-from hierx.core.summary import PROBABILITIES
+from hierx.core.output.views import View
+from hierx.core.summary import PROBABILITIES, quantiles
 from hierx.core.unit import Unit
 
 POINTS, QUANTILES = 40, 200
@@ -31,14 +32,14 @@ def drawn_units(views: Sequence[View], flags: Sequence[Flag]) -> list[tuple[str,
 
 def curves_table(views: Sequence[View], keys: Sequence[tuple[str, ...]], unit_columns: Sequence[str]) -> pd.DataFrame:
     tables, wanted = [], set(keys)
-    bound: dict[str, Curves] = {}
+    bound: dict[str, Predictor] = {}
     for view in (view for view in views if view.model.has_curve):
         places = np.flatnonzero([unit.key in wanted for unit in view.units])
         try:
             if not view.population:
-                bound[view.name] = Curves(view.model, [_filled_in(view.units[place]) for place in places.tolist()])
+                bound[view.name] = Predictor(view.model, [_filled_in(view.units[place]) for place in places.tolist()])
             curves = bound[view.analysis.name]
-            band = quantiles(np.concatenate(list(curves(view.band_draws()[places]))), PROBABILITIES)
+            band = np.concatenate([quantiles(each, PROBABILITIES) for each in curves(view.band_draws()[places])])
         except Exception:  # a model need not predict between its samples; figures then join the samples' predictions
             continue
         if view.is_point:

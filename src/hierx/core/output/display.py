@@ -10,8 +10,8 @@ import numpy as np
 import pandas as pd
 
 from hierx.core.exceptions import InputError
-from hierx.core.registry import choices
 from hierx.core.results import Results
+from hierx.core.wording import choices
 
 NOTABLE = 0.5
 _CONTROL = re.compile("[\x00-\x1f\x7f-\x9f\ud800-\udfff\ufffe\uffff]")

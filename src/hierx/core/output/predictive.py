@@ -7,12 +7,13 @@ import numpy as np
 import pandas as pd
 
 from hierx.core.arrays import BoolArray, FloatArray, IntArray
+from hierx.core.output.predictor import Predictor, natural
 from hierx.core.output.residuals import Fitted
 from hierx.core.output.thinning import evenly
 from hierx.core.output.typical import flat_draws, regression_line
-from hierx.core.output.views import Curves, View, natural, quantiles
+from hierx.core.output.views import View
 from hierx.core.randomness import generator
-from hierx.core.summary import PROBABILITIES
+from hierx.core.summary import PROBABILITIES, quantiles
 
 REPLICATES = 200
 MOST_UNITS = 500
@@ -57,7 +58,7 @@ def _simulate(fitted: Fitted, units: IntArray) -> FloatArray:
     allowed = z.clip(model.space.low[:, None], model.space.high[:, None])
     theta, inside = natural(model, allowed), (z == allowed).all(axis=1)
     whole = len(units) == len(view.units)
-    curves = fitted.samples.curves if whole else Curves(model, [view.units[unit] for unit in units])
+    curves = fitted.samples.predictor if whole else Predictor(model, [view.units[unit] for unit in units])
     parts = []
     for unit, predicted, rows, kept in zip(curves.units, curves(allowed), model.complete(theta), inside, strict=True):
         for endpoint, (error, place) in enumerate(model.errors):

@@ -7,9 +7,9 @@ import numpy as np
 
 from hierx.core.outcome import Outcome
 from hierx.core.output.bounds import pressed_sds
-from hierx.core.output.checks import counted, listed
 from hierx.core.output.flags import Flag
 from hierx.core.results import Finding
+from hierx.core.wording import counted, listed
 
 BEYOND = {"lower": "below", "upper": "above"}
 MOST_EXCLUDED = 12

@@ -8,11 +8,12 @@ from scipy.special import ndtri_exp
 
 from hierx.core.arrays import FloatArray, IntArray
 from hierx.core.model import Model
+from hierx.core.output.predictor import Predictor, natural
 from hierx.core.output.thinning import evenly
 from hierx.core.output.typical import typical_z
-from hierx.core.output.views import Curves, View, natural, quantiles
+from hierx.core.output.views import View
 from hierx.core.randomness import generator
-from hierx.core.summary import PROBABILITIES
+from hierx.core.summary import PROBABILITIES, quantiles
 from hierx.core.unit import Unit
 
 PIVOT_DRAWS = 16
@@ -37,7 +38,7 @@ class Samples:
 
     def __init__(self, view: View) -> None:
         units, seed = view.units, view.analysis.cohort.stage1.seed
-        self.curves = Curves(view.model, units)
+        self.predictor = Predictor(view.model, units)
         self.owner: IntArray = np.repeat(np.arange(len(units)), [len(unit) for unit in units])
         self.times, self.values, self.lower, self.upper, self.endpoints = (
             np.concatenate([getattr(unit, name) for unit in units])
@@ -100,19 +101,18 @@ class Fitted:
     def of(cls, view: View, samples: Samples) -> "Fitted":
         model, z = view.model, view.band_draws()
         medians, some = view.statistics()[:, :, 3], evenly(z.shape[2], PIVOT_DRAWS)
-        theta = natural(model, z[:, :, some])
-        usual, bands, scores = np.median(medians, axis=0), [], []
-        for index, predicted in enumerate(samples.curves(z)):
-            bands.append(quantiles(predicted, PROBABILITIES))
+        theta, usual = natural(model, z[:, :, some]), np.median(medians, axis=0)
+        bands, scores, typicals = [], [], []
+        for index, predicted in enumerate(samples.predictor(z, *([typical_z(view)] if view.population else []))):
+            bands.append(quantiles(predicted[:, : z.shape[2]], PROBABILITIES))
             rows = np.vstack([medians[index], usual, theta[index].T])
             curves = np.hstack([bands[-1][:, [1, 1]], predicted[:, some]]).T
             scores.append(normal_scores(model, view.units[index], rows, curves, samples.chances[index]).T)
+            typicals.append(predicted[:, -1].copy())
         band, residuals = np.concatenate(bands), np.concatenate(scores)
         if view.is_point:
             band[:, [0, 2]] = np.nan
-        typical = np.full(len(band), np.nan)
-        if view.population:
-            typical = np.concatenate(list(samples.curves(typical_z(view))))[:, 0]
+        typical = np.concatenate(typicals) if view.population else np.full(len(band), np.nan)
         return cls(view, samples, band, typical, residuals[:, 0], residuals[:, 1], residuals[:, 2:])
 
     def table(self) -> pd.DataFrame:

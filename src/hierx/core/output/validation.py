@@ -6,10 +6,10 @@ import numpy as np
 import pandas as pd
 
 from hierx.core.outcome import Outcome
-from hierx.core.output.checks import counted, listed
 from hierx.core.output.estimates import stacked, unit_keys
 from hierx.core.results import Finding
 from hierx.core.validation.folds import fold_columns, make_folds
+from hierx.core.wording import counted, listed
 
 LEAST_CLUSTERS = 5  # with fewer groups than this, their spread says too little about a standard error
 DISTINCT = 2  # standard errors

@@ -1,6 +1,6 @@
 """The units' posteriors under stage 1, a method or a population, all in one form."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,14 +9,12 @@ import pandas as pd
 
 from hierx.core.arrays import FloatArray, IntArray
 from hierx.core.contracts.estimator import Optimiser
-from hierx.core.lanes import WIDTH
 from hierx.core.model import Model
 from hierx.core.outcome import Analysis, FittedPopulation, Outcome
 from hierx.core.output.estimates import unit_keys
 from hierx.core.stage1.fit import Quantities
 from hierx.core.unit import Unit
 
-UNITS_PER_BATCH = 64
 BAND_DRAWS = 256
 
 
@@ -72,38 +70,3 @@ def is_error(model: Model) -> list[bool]:
     """For each free parameter, whether it belongs to an error model."""
     own = {each.name for each in model.plugin.parameters()}
     return [name not in own for name in model.names]
-
-
-def natural(model: Model, z: FloatArray) -> FloatArray:
-    """z[unit, parameter, row] on the natural scale."""
-    return model.space.natural(z.swapaxes(0, 1)).swapaxes(0, 1)
-
-
-class Curves:
-    """Predictions for many units, in batches that stay small. Each batch is bound once."""
-
-    def __init__(self, model: Model, units: Sequence[Unit]) -> None:
-        self.model, self.units = model, units
-        self._parts = [slice(start, start + UNITS_PER_BATCH) for start in range(0, len(units), UNITS_PER_BATCH)]
-        self._batches = [model.plugin.bind(units[part]) for part in self._parts]
-
-    def __call__(self, z: FloatArray) -> Iterator[FloatArray]:
-        """From z[unit, parameter, row], each unit's predictions [observation, row] in turn."""
-        n_rows, n_own = z.shape[2], len(self.model.plugin.parameters())
-        padding = np.arange(n_rows + -n_rows % WIDTH).clip(max=n_rows - 1)
-        for part, batch in zip(self._parts, self._batches, strict=True):
-            theta = natural(self.model, z[part])
-            own = np.ascontiguousarray(self.model.complete(theta)[:, :n_own].take(padding, axis=2), dtype=float)
-            with np.errstate(all="ignore"):
-                predicted = batch(own)[:, :n_rows].copy()
-            yield from np.split(predicted, np.cumsum([len(unit) for unit in self.units[part]])[:-1])
-
-
-def quantiles(values: FloatArray, probabilities: FloatArray) -> FloatArray:
-    """values[row, draw] → [row, probability], skipping NaN. np.nanquantile would loop over the rows."""
-    ordered = np.sort(values, axis=1)
-    position = probabilities * (np.count_nonzero(ordered == ordered, axis=1)[:, None] - 1).clip(min=0)
-    rows = np.arange(len(values))[:, None]
-    below, above = ordered[rows, position.astype(int)], ordered[rows, np.ceil(position).astype(int)]
-    with np.errstate(invalid="ignore"):
-        return np.where(above > below, below + (above - below) * (position % 1), below)

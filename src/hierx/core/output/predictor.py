@@ -1,0 +1,40 @@
+"""A model's curves for many units and draws."""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from hierx.core.arrays import FloatArray
+from hierx.core.contracts.unit_model import Batch
+from hierx.core.lanes import WIDTH
+from hierx.core.model import Model
+from hierx.core.unit import Unit
+
+UNITS_PER_BATCH = 64
+UNITS_KEPT = 512  # binding takes time, but a bound batch holds on to its last predictions
+
+
+def natural(model: Model, z: FloatArray) -> FloatArray:
+    """z[unit, parameter, row] on the natural scale."""
+    return model.space.natural(z.swapaxes(0, 1)).swapaxes(0, 1)
+
+
+class Predictor:
+    def __init__(self, model: Model, units: Sequence[Unit]) -> None:
+        self.model, self.units = model, units
+        self._bound: dict[int, Batch] = {}
+
+    def __call__(self, *blocks: FloatArray) -> Iterator[FloatArray]:
+        """From blocks of rows, each z[unit, parameter, row], each unit's predictions [observation, row] in turn."""
+        n_rows, n_own = sum(z.shape[2] for z in blocks), len(self.model.plugin.parameters())
+        padding = np.arange(n_rows + -n_rows % WIDTH).clip(max=n_rows - 1)
+        for start in range(0, len(self.units), UNITS_PER_BATCH):
+            part = slice(start, start + UNITS_PER_BATCH)
+            batch = self._bound.get(start) or self.model.plugin.bind(self.units[part])
+            if start < UNITS_KEPT:
+                self._bound[start] = batch
+            theta = natural(self.model, np.concatenate([z[part] for z in blocks], axis=2))
+            own = np.ascontiguousarray(self.model.complete(theta)[:, :n_own].take(padding, axis=2), dtype=float)
+            with np.errstate(all="ignore"):
+                predicted = batch(own)[:, :n_rows].copy()
+            yield from np.split(predicted, np.cumsum([len(unit) for unit in self.units[part]])[:-1])
