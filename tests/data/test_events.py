@@ -162,6 +162,11 @@ def test_endpoints_are_never_pooled(table, column):
     needs = Needs(doses=True, endpoints=("drug", "effect"))
     [unit] = read(events=events, needs=needs, endpoints={"effect": 2, "drug": 1}).units
     assert (unit.values.tolist(), unit.endpoints.tolist()) == ([98, 9, 8], [1, 0, 0])
+    dataset = read(events=events, needs=needs, endpoints=1)
+    assert dataset.units[0].endpoints.tolist() == [1, 0, 0]
+    assert any("effect is the samples labelled 2" in note for note in dataset.notes)
+    with pytest.raises(InputError, match="never pooled"):
+        read(events=table(f"ID,TIME,AMT,DV,{column}\n1,1,.,9,1\n1,1,.,8,2\n1,2,.,7,3"), needs=needs, endpoints=1)
 
 
 def test_cmt_is_a_label_and_several_need_a_map(table):

@@ -1,6 +1,7 @@
 """Which rows are observations, of which endpoint, and with what value or limits."""
 
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -9,7 +10,7 @@ import pandas as pd
 from hierx.core.arrays import BoolArray, FloatArray, IntArray
 from hierx.core.contracts.unit_model import Needs
 from hierx.core.data.numbers import BELOW_LIMIT, natural_key, plain_label
-from hierx.core.data.table import Table, TextArray
+from hierx.core.data.table import Remarks, Table, TextArray
 from hierx.core.exceptions import InputError
 from hierx.core.wording import choices, counted, listed
 
@@ -95,11 +96,8 @@ def _endpoints(table: Table, needs: Needs, taken: BoolArray) -> IntArray:
         return np.zeros(len(table), dtype=np.int64)
     if not chosen and len(needs.endpoints) == 1 >= len(present[column]):
         return np.zeros(len(table), dtype=np.int64)
-    if not chosen and len(needs.endpoints) > 1 and set(needs.endpoints) <= set(present[column]):
-        chosen = {name: name for name in needs.endpoints}
-    if chosen and len(needs.endpoints) == len(chosen) == 1:
-        chosen = {needs.endpoints[0]: next(iter(chosen.values()))}
-    if not chosen or not set(needs.endpoints) <= set(chosen):
+    chosen = _completed(chosen or {}, needs.endpoints, present[column], table.remarks)
+    if not set(needs.endpoints) <= set(chosen):
         counts = pd.Series(labelled[column][taken]).value_counts()
         found = listed(f"{name} ({counted(counts[name], 'sample')})" for name in present[column])
         setting = example if len(needs.endpoints) > 1 else f'"{present[column][0]}"'
@@ -123,6 +121,20 @@ def _endpoints(table: Table, needs: Needs, taken: BoolArray) -> IntArray:
                     f"{listed(mixed)}. Skip all but one with data.ignore."
                 )
     return result
+
+
+def _completed(chosen: dict[str, str], names: Sequence[str], labels: list[str], remarks: Remarks) -> dict[str, str]:
+    """Each endpoint's label, with those that the study leaves out where only one reading is possible."""
+    if not chosen:
+        return {name: name for name in names} if len(names) > 1 and set(names) <= set(labels) else {}
+    if len(names) == len(chosen) == 1:
+        return dict(zip(names, chosen.values(), strict=True))
+    unnamed, spare = set(names) - set(chosen), set(labels) - {plain_label(label) for label in chosen.values()}
+    if len(unnamed) == len(spare) == 1 and set(chosen) < set(names) and spare != {"."}:
+        name, label = unnamed.pop(), spare.pop()
+        remarks.notes.append(f"The endpoint {name} is the samples labelled {label}, the only label left.")
+        return chosen | {name: label}
+    return chosen
 
 
 def _values(
