@@ -49,6 +49,8 @@ __all__ = list(_HOMES)
 
 
 def __getattr__(name: str) -> Any:
+    if name == "__version__":
+        return import_module("importlib.metadata").version("hierx-bayes")
     if name not in _HOMES:
         raise AttributeError(f"module 'hierx' has no attribute {name!r}")
     return getattr(import_module(f"hierx.{_HOMES[name]}"), name)

@@ -51,6 +51,19 @@ def _repeat_lost_interrupt(unraisable: "sys.UnraisableHookArgs") -> None:
         sys.__unraisablehook__(unraisable)
 
 
+def _print_version(asked: bool) -> None:
+    if asked:
+        print(f"hierx {hierx.__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[bool, typer.Option("--version", help="Print the version.", callback=_print_version)] = False,
+) -> None:
+    pass
+
+
 def command(function: Callable[..., None]) -> Callable[..., None]:
     """Register a command that ends with one message, and no traceback, on bad input or when it is stopped."""
 
@@ -135,7 +148,7 @@ def example(
 @command
 def check(study: StudyFile) -> None:
     """Validate a study without sampling, and say what was read."""
-    print(hierx.check(hierx.load_study(study)))
+    print(hierx.check(study))
 
 
 @command
@@ -143,7 +156,7 @@ def predict(study: StudyFile, at: Annotated[str, typer.Option(help="Parameter va
     """Print the prediction for each observation, as CSV."""
     from hierx.core.csv_text import write_csv
 
-    write_csv(hierx.predict(hierx.load_study(study), at), sys.stdout)
+    write_csv(hierx.predict(study, at), sys.stdout)
 
 
 @command
@@ -208,7 +221,10 @@ def schema() -> None:
 
 @command
 def new_plugin(
-    kind: Annotated[str, typer.Argument(help="unit-model, population-structure, selection-prior or discrepancy.")],
+    kind: Annotated[
+        str,
+        typer.Argument(help="The hook, such as unit-model, error-model, prior or estimator."),
+    ],
     name: Annotated[str, typer.Argument(help="The new plugin's name.")],
     out: Annotated[Path, typer.Option(help="The folder to write the package into.")] = Path(),
 ) -> None:

@@ -9,7 +9,7 @@ import pytest
 from data.tables import contents, read
 
 from hierx import InputError, Needs
-from hierx.core.data import files
+from hierx.core.data import formats
 
 CLEAN = "ID,TIME,AMT,DV,WT\n1,0,1250,.,70.5\n1,0.5,.,1.234,70.5\n1,2,.,-0.25,70.5\n2,0,100,.,81\n2,1.5,.,12,81\n"
 SEMICOLONS = CLEAN.replace(",.,", ",,").replace(",", ";").replace(".", ",")
@@ -114,7 +114,7 @@ def test_another_encoding_must_be_named(file, encoding):
 def test_a_file_past_the_limit_is_refused_unread(tmp_path):
     path = tmp_path / "huge.csv"
     with path.open("wb") as stream:
-        stream.truncate(files.MAX_BYTES + 1)
+        stream.truncate(formats.MAX_BYTES + 1)
     with pytest.raises(InputError, match="limit of 500 MB"):
         read(events=path)
 

@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 
 from hierx import InputError, build_study, load_study
-from hierx.core.loading import import_plugin_files
+from hierx.core.plugin_files import import_plugin_files
 
 STUDY = """plugins = ["model.py"]
 [data]
@@ -110,7 +110,7 @@ def test_another_process_can_unpickle_the_model_and_reuse_its_compiled_code(path
     [module] = import_plugin_files(study.plugins)
     assert module.double(2.0) == 4
     script = (
-        "import pickle, sys; from hierx.core.loading import import_plugin_files;"
+        "import pickle, sys; from hierx.core.plugin_files import import_plugin_files;"
         "[module] = import_plugin_files(sys.argv[1:]); module.double(2.0);"
         "print(pickle.load(sys.stdin.buffer).model.kind, sum(module.double.stats.cache_hits.values()))"
     )

@@ -20,6 +20,7 @@ import hierx
 from hierx.cli import app
 from hierx.core.results import Finding
 from hierx.report import figures, point_clouds
+from hierx.report.multiples import Multiples, Scale
 
 HOSTILE = ["<script>alert(1)</script>", r"$\frac{$", '"><img src=//x>', "{{ 7 * 7 }}", "a\x01b", "_患者"]
 
@@ -108,11 +109,27 @@ def test_figures_draw_the_tables_numbers(results):
         ("densities", {"parameter": "end"}),
         ("covariates", {"columns": ["x"]}),
         ("ranking", {}),
+        ("intervals", {"analysis": "stage1"}),
     ],
 )
 def test_an_unknown_choice_is_a_clear_error(name, options):
     with pytest.raises(hierx.InputError):
         full_results().figure(name, **options)
+
+
+def test_one_name_can_stand_for_a_list(results):
+    assert [axes.get_xlabel() for axes in results.figure("histogram", analyses="fit", parameters="level").axes] == [
+        "level (10⁻¹ mg/l)"
+    ]
+
+
+def test_small_panels_put_a_value_level_with_its_tick():
+    grid = Multiples(1, "x", "y")
+    grid.panel("", Scale(0, 4), Scale(np.log(0.5), np.log(2000), log=True))
+    grid.line(np.array([2]), np.log([100]), marker="o")
+    [axes] = grid.finish().axes
+    places = {text.get_text(): text.get_position() for text in axes.texts}
+    np.testing.assert_allclose(axes.lines[-1].get_xydata()[0], [places["2"][0], places["100"][1]], atol=0.04)
 
 
 def test_a_notebook_shows_a_figure_without_pyplot(results):

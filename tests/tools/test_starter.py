@@ -60,7 +60,7 @@ def test_the_model_the_endpoint_and_the_suggested_lines_can_be_edited(start, tmp
     path = tmp_path / "new" / "study.toml"
     text = path.read_text(encoding="utf-8").replace("one_compartment", "two_compartment").replace('= "2"', '= "1"')
     path.write_text(re.sub(r"# (selected =|\[covariates|all =)", r"\1", text), encoding="utf-8")
-    assert "Population models: main, selected" in hierx.check(hierx.load_study(path))
+    assert "Population models: main, selected" in hierx.check(path)
 
 
 def test_a_wide_glucose_table_in_other_units(start):

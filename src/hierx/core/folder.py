@@ -29,7 +29,9 @@ def locked(folder: Path) -> Iterator[None]:
 
 
 def refuse_data_folder(folder: Path, sources: Iterable[Path]) -> None:
-    """Refuse a folder in which a table could take the place of a data file. A source may be a pattern."""
+    """Refuse a file, or a folder in which a table could take the place of a data file. A source may be a pattern."""
+    if folder.is_file():
+        raise InputError(f"{folder} is a file, and the results need a folder. Choose another name.")
     for source in sources:
         for path in sorted(folder.glob("*.[cC][sS][vV]")):
             if path.resolve() == source or path.resolve().match(str(source)):

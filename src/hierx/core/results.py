@@ -59,6 +59,8 @@ class Results:
 
     def draws(self, population: str) -> pd.DataFrame:
         """A population's draws: rows by chain and draw, columns by parameter and term. NaN is a covariate left out."""
+        if population in self.unit_values and population not in self.population_draws:
+            raise InputError(f"{population!r} fits each unit alone. Its draws are `unit_draws({population!r})`.")
         series = _named(self.population_draws, population)
         index = pd.MultiIndex.from_product(
             [range(size) for size in next(iter(series.values())).shape], names=["chain", "draw"]
@@ -123,7 +125,8 @@ def _named(by_name: Mapping[str, Any], name: str) -> Any:
 def _results_file(folder: str | Path) -> Path:
     path = Path(folder) / RESULTS_FILE
     if not path.is_file():
-        raise InputError(f"{folder} holds no {RESULTS_FILE}. Give the folder that `hierx run --out` wrote.")
+        problem = "is a file" if Path(folder).is_file() else f"holds no {RESULTS_FILE}"
+        raise InputError(f"{folder} {problem}. Give the folder that `hierx run --out` wrote.")
     return path
 
 

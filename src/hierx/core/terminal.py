@@ -7,6 +7,7 @@ import numpy as np
 
 from hierx.core.output.display import NOTABLE, Display, Text, number, printable, spread
 from hierx.core.results import Results
+from hierx.core.wording import counted
 
 WIDTH = 110
 IN_FULL = 2  # up to this many populations get a table each, and more get a line each
@@ -18,10 +19,7 @@ def summary(results: Results) -> str:
     brief = len(shown.populations) > IN_FULL
     # The overview holds the same facts as these populations' notes.
     covered = tuple(f"Population {name!r}: " for name in shown.populations if brief)
-    texts = {
-        level: [each.text for each in results.findings if each.level == level]
-        for level in ("note", "result", "remark", "problem")
-    }
+    texts = shown.findings
     blocks = [
         [*_read(shown), *_findings([text for text in texts["note"] if not text.startswith(covered)], "")],
         *(_each_briefly(shown) if brief else _each_in_full(shown)),
@@ -68,7 +66,7 @@ def _table(table: Text) -> list[str]:
 
 def _read(shown: Display) -> list[str]:
     return [
-        f"{row['units']:,} unit{'s' * (row['units'] != 1)}, {row['observations']:,} observations."
+        f"{counted(row['units'], 'unit')}, {counted(row['observations'], 'observation')}."
         for row in shown.rows("analyses")[:1]
     ]
 

@@ -18,6 +18,7 @@ from hierx.report import fits, populations, units
 from hierx.report.canvas import STYLE
 
 FORMATS = ("pdf", "svg", "png")
+LISTS = ("analyses", "columns", "parameters", "populations", "units")  # options in which one name can stand alone
 
 
 class Entry(NamedTuple):
@@ -31,7 +32,7 @@ class Entry(NamedTuple):
 
 
 def _has(table: str) -> Callable[[Display], int]:
-    return lambda shown: len({**shown.results.plot_tables, **shown.results.tables}.get(table, ()))
+    return lambda shown: len(shown.table(table))
 
 
 FIGURES = {
@@ -67,6 +68,12 @@ def draw(results: Results, name: str, **options: Any) -> Figure:
     shown = Display(results)
     if name not in FIGURES or not FIGURES[name].applies(shown):
         raise InputError(f"these results have no figure {name!r}. {choices(name, available(results))}")
+    known = list(inspect.signature(FIGURES[name].draw).parameters)[1:]
+    for option, value in options.items():
+        if option not in known:
+            raise InputError(f"the figure {name!r} has no option {option!r}. {choices(option, known)}")
+        if option in LISTS and isinstance(value, str | int):
+            options[option] = [value]
     with matplotlib.rc_context(STYLE):
         return FIGURES[name].draw(shown, **options)
 

@@ -27,10 +27,8 @@ def _render(template: str, **values: Any) -> str:
 
 
 def _overview(shown: Display) -> dict[str, Any]:
-    findings = shown.results.findings
-    levels = ("problem", "remark", "result", "note")
     return {
-        "findings": {level: [each.text for each in findings if each.level == level] for level in levels},
+        "findings": shown.findings,
         "read": shown.rows("analyses")[:1],
         "ranking": Text(
             ["population", "elpd", "difference", "standard error"],

@@ -8,7 +8,6 @@ import numpy as np
 from matplotlib import colormaps
 from matplotlib.collections import PolyCollection
 from matplotlib.figure import Figure
-from scipy.special import betaincinv
 
 from hierx.core.output.display import NOTABLE, Display, printable, with_unit
 from hierx.report import canvas
@@ -141,6 +140,8 @@ def traces(shown: Display, population: str | None = None) -> Figure:
 
 def p_values(shown: Display, populations: Sequence[str] | None = None) -> Figure:
     """Cross-validation p-values against uniform quantiles. The band holds 95% of each point if they are independent."""
+    from scipy.special import betaincinv
+
     table = shown.results.tables["cv"].dropna(subset="p_value")
     known = [name for name in shown.ranked if name in set(table["population"].unique())]
     names = [shown.choose(name, known) for name in populations or known[:12]]

@@ -39,7 +39,7 @@ def flagged_units(
 def chosen_units(shown: Display, asked: Sequence[str] | None, labels: Sequence[str], most: int) -> list[str]:
     """The units asked for. By default all, or in a large study flagged ones and a spread of the rest."""
     if asked is not None:
-        asked = [str(label) for label in ([asked] if isinstance(asked, str) else asked)]
+        asked = [str(label) for label in asked]
         for label in sorted(set(asked) - set(labels)) if asked else [""]:
             raise InputError(f"there is no unit {label!r} to draw. {choices(label, labels[:50])}")
         return asked

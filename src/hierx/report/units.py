@@ -10,6 +10,7 @@ from matplotlib.figure import Figure
 from hierx.core.arrays import FloatArray
 from hierx.core.exceptions import InputError
 from hierx.core.output.display import Display, Quantity
+from hierx.core.output.thinning import MOST_CATEGORIES
 from hierx.core.terms import level_name
 from hierx.core.wording import choices
 from hierx.report import canvas
@@ -19,7 +20,7 @@ from hierx.report.multiples import Multiples, Scale
 from hierx.report.point_clouds import scatter, smoother
 from hierx.report.selection import chosen_units, flagged_units, rows_by_unit, rows_of
 
-MOST_INTERVALS, MOST_DENSITIES, MOST_PARAMETERS, MOST_COVARIATES, MOST_CATEGORIES = 30, 30, 8, 12, 8
+MOST_INTERVALS, MOST_DENSITIES, MOST_PARAMETERS, MOST_COVARIATES = 30, 30, 8, 12
 
 
 def compared(shown: Display, analyses: Sequence[str] | None = None) -> list[str]:

@@ -3,16 +3,20 @@
 from collections.abc import Iterator
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from hierx.core.data.dataset import Dataset
+from hierx.core.data.keys import label
+from hierx.core.loading import StudyLike, as_study
 from hierx.core.model import Model
 from hierx.core.plan import plan_study
-from hierx.core.study import STAGE1, Study
+from hierx.core.study import STAGE1
 from hierx.core.wording import counted, listed
 
 
-def check(study: Study) -> str:
+def check(study: StudyLike) -> str:
     """What a run would read, as text. Raises the InputError that a run would raise before sampling."""
+    study = as_study(study)
     datasets = plan_study(study).datasets
     models = {name: Model(plugin) for name, (plugin, _) in study.analyses().items()}
     main = list(_describe(models[STAGE1], datasets[STAGE1]))
@@ -59,9 +63,9 @@ def _describe(model: Model, dataset: Dataset) -> Iterator[str]:
     yield f"Covariates: {listed(covariates, 30) or 'none'}"
     yield from dataset.notes
     yield from (f"Warning: {warning}" for warning in dataset.warnings)
-    yield from (f"Warning: {'/'.join(key)} cannot be fitted: {reason}" for key, reason in dataset.failed.items())
+    yield from (f"Warning: {label(key)} cannot be fitted: {reason}" for key, reason in dataset.failed.items())
 
 
-def _span(values: "list[int] | list[float] | np.ndarray") -> str:
+def _span(values: ArrayLike) -> str:
     low, high = np.min(values), np.max(values)
     return f"{low:g}" if low == high else f"{low:g} to {high:g}"

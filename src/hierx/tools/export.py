@@ -37,6 +37,7 @@ def to_arviz(results: Results | str | Path, population: str | None = None, out: 
     else:
         data = arviz.InferenceData(posterior=_units(results, name, 1))
     if out is not None:
+        Path(out).parent.mkdir(parents=True, exist_ok=True)
         data.to_netcdf(str(out))
     return data
 

@@ -10,17 +10,18 @@ from hierx.core.arrays import FloatArray
 from hierx.core.contracts.unit_model import CurveModel
 from hierx.core.data.read import read_dataset
 from hierx.core.exceptions import InputError
+from hierx.core.loading import StudyLike, as_study
 from hierx.core.model import Model
-from hierx.core.study import Study
 from hierx.core.wording import choices, listed
 
 
-def predict(study: Study, at: Mapping[str, float] | str) -> pd.DataFrame:
+def predict(study: StudyLike, at: Mapping[str, float] | str) -> pd.DataFrame:
     """One row for each observation: the unit columns, `time` and `prediction`, and `endpoint` if there are several.
 
     `at` holds values on the natural scale, as a mapping or as "cl=1,v=10". Error parameters need not be given,
     and a fixed parameter keeps its value unless it is.
     """
+    study = as_study(study)
     if not isinstance(study.model, CurveModel):
         raise InputError(f"{study.source}: the model {study.model.kind!r} has no curve, so it predicts no observation.")
     model = Model(study.model)

@@ -1,20 +1,19 @@
 """One value of each covariate for each unit."""
 
-import math
 import unicodedata
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
-from itertools import pairwise
 from typing import TypeVar
 
 import numpy as np
 import pandas as pd
 
 from hierx.core.arrays import BoolArray, FloatArray, IntArray
+from hierx.core.data.derived import as_levels, compute, operands_of
 from hierx.core.data.keys import Groups, label
 from hierx.core.data.numbers import natural_key, plain_label
 from hierx.core.data.roles import plain_name
-from hierx.core.data.settings import Categories, DataSettings, Derivation, Log, Ratio
+from hierx.core.data.settings import DataSettings, Derivation
 from hierx.core.data.table import Remarks, Table
 from hierx.core.exceptions import InputError
 from hierx.core.terms import level_name
@@ -51,7 +50,7 @@ class Covariates:
             if any(name in source.table.cells for source in sources):
                 raise self.settings.fault(f"derived.{name}", "the table has a column of this name. Choose another.")
             earlier = list(self.settings.derived)[: list(self.settings.derived).index(name)]
-            for operand in _operands(derivation):
+            for operand in operands_of(derivation):
                 if operand not in earlier:
                     self._locate(operand, f"data.derived.{name}")
 
@@ -80,9 +79,9 @@ class Covariates:
                     if (values := self._per_unit(source, name, None, False)) is not None:
                         columns[name] = values
         for name, derivation in self.settings.derived.items():
-            operands = [_lookup(columns, operand) for operand in _operands(derivation)]
+            operands = [_lookup(columns, operand) for operand in operands_of(derivation)]
             if name not in columns and all(each is not None and each.dtype.kind == "f" for each in operands):
-                columns[name] = _compute(derivation, dict(zip(_operands(derivation), operands, strict=True)))
+                columns[name] = compute(derivation, dict(zip(operands_of(derivation), operands, strict=True)))
         result = {}
         for name, column in columns.items():
             column = column.iloc[final].reset_index(drop=True)
@@ -165,11 +164,11 @@ class Covariates:
 
     def _derive(self, name: str, derivation: Derivation) -> pd.Series:
         user = f"data.derived.{name}"
-        values = _compute(derivation, {each: self.require(each, user, True) for each in _operands(derivation)})
+        values = compute(derivation, {each: self.require(each, user, True) for each in operands_of(derivation)})
         if (undefined := self.kept & values.isna().to_numpy()).any():
             raise self.settings.fault(
                 f"derived.{name}",
-                f"this {derivation.kind} of {listed(_operands(derivation))} is not a finite number for "
+                f"this {derivation.kind} of {listed(operands_of(derivation))} is not a finite number for "
                 f"{self._named(undefined)}. Correct their values, or name the units in data.exclude.",
             )
         return values
@@ -179,7 +178,7 @@ class Covariates:
         if column.dtype.kind == "f":
             if reference is None:
                 return column
-            column, reference = _as_levels(column), plain_label(reference)
+            column, reference = as_levels(column), plain_label(reference)
         if isinstance(column.dtype, pd.CategoricalDtype):
             levels = list(column.cat.remove_unused_categories().cat.categories)
         else:
@@ -233,30 +232,3 @@ def _lookup(by_name: Mapping[str, Value], name: str) -> Value | None:
 
 def _rule(rules: str | Mapping[str, str], name: str) -> str:
     return rules if isinstance(rules, str) else _lookup(rules, name) or "error"
-
-
-def _operands(derivation: Derivation) -> list[str]:
-    operands = [derivation.of] if isinstance(derivation.of, str) else derivation.of
-    return [operand for operand in operands if isinstance(operand, str)]
-
-
-def _compute(derivation: Derivation, columns: Mapping[str, pd.Series]) -> pd.Series:
-    """Missing where the result is not finite."""
-    if isinstance(derivation, Categories):
-        if not derivation.breaks:
-            return _as_levels(columns[derivation.of])
-        cuts = [level_name(cut) for cut in derivation.breaks]
-        names = [f"below {cuts[0]}", *(f"{low} to {high}" for low, high in pairwise(cuts)), f"{cuts[-1]} and above"]
-        edges = [-np.inf, *derivation.breaks, np.inf]
-        return pd.cut(columns[derivation.of], edges, right=False, labels=derivation.labels or names).cat.as_unordered()
-    with np.errstate(all="ignore"):
-        if isinstance(derivation, Log):
-            values = np.log(columns[derivation.of])
-        else:
-            first, *others = (columns[each] if isinstance(each, str) else each for each in derivation.of)
-            values = first / others[0] if isinstance(derivation, Ratio) else math.prod(others, start=first)
-    return values.where(np.isfinite(values))
-
-
-def _as_levels(column: pd.Series) -> pd.Series:
-    return column.astype("category").cat.rename_categories(level_name)

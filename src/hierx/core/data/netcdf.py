@@ -1,17 +1,16 @@
 """The posterior draws in an ArviZ netCDF file, as a table."""
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Collection, Sequence
 from pathlib import Path
 
 import pandas as pd
 
+from hierx.core.data.formats import check_size
 from hierx.core.data.roles import plain_name
 from hierx.core.exceptions import InputError
 
 
-def read_posterior(
-    path: Path, unit: Sequence[str], expected: Collection[str], check_size: Callable[[Path, int], None]
-) -> pd.DataFrame:
+def read_posterior(path: Path, unit: Sequence[str], expected: Collection[str]) -> pd.DataFrame:
     """A row for each unit, chain and draw, in that order, and a column for each `expected` variable."""
     try:
         import xarray

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 import pandas as pd
 
+from hierx.core.data.keys import label
 from hierx.core.outcome import Analysis, FittedPopulation, Outcome
 from hierx.core.output.estimates import stacked, unit_keys
 from hierx.core.results import Finding
@@ -68,7 +69,7 @@ def check_findings(outcome: Outcome) -> Iterator[Finding]:
 def _stage1_findings(analysis: Analysis) -> Iterator[Finding]:
     cohort, by_reason = analysis.cohort, dict[str, list[str]]()
     for key, reason in analysis.failed.items():
-        by_reason.setdefault(reason, []).append("/".join(key) or "the only unit")
+        by_reason.setdefault(reason, []).append(label(key))
     for reason, labels in by_reason.items():
         yield Finding("problem", f"{analysis.name}: could not fit {listed(labels, 30)}: {reason}")
     pool_ess = cohort.stage1.least_ess

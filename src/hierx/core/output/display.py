@@ -73,16 +73,26 @@ class Text(NamedTuple):
 class Display:
     results: Results
 
+    def table(self, name: str) -> pd.DataFrame:
+        """Empty if the run did not make it."""
+        found = {**self.results.plot_tables, **self.results.tables}
+        return found[name] if name in found else pd.DataFrame()
+
     def rows(self, table: str, **where: object) -> list[dict[str, Any]]:
-        """Rows of one of the small tables; none if the run did not make it."""
+        """Rows of one of the small tables."""
         if table not in self._rows:
-            found = {**self.results.plot_tables, **self.results.tables}.get(table)
-            self._rows[table] = [] if found is None else records(found)
+            self._rows[table] = records(self.table(table))
         return [row for row in self._rows[table] if all(row[name] == value for name, value in where.items())]
 
     @cached_property
     def _rows(self) -> dict[str, list[dict[str, Any]]]:
         return {}
+
+    @property
+    def findings(self) -> dict[str, list[str]]:
+        """The texts, by level."""
+        levels = ("problem", "remark", "result", "note")
+        return {level: [each.text for each in self.results.findings if each.level == level] for level in levels}
 
     @property
     def unit_columns(self) -> list[str]:

@@ -6,10 +6,9 @@ import numpy as np
 import pandas as pd
 
 from hierx.core.outcome import Outcome
+from hierx.core.output.thinning import MOST_CATEGORIES
 from hierx.core.output.views import View, is_error
 from hierx.core.study import STAGE1
-
-MOST_CATEGORIES = 8  # in a covariate that no population uses; more would be names or dates
 
 
 def analyses_table(views: Sequence[View]) -> pd.DataFrame:

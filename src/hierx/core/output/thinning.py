@@ -9,6 +9,7 @@ from hierx.core.arrays import IntArray
 
 Item = TypeVar("Item", bound=Hashable)
 MOST_DRAWN = 96  # units in the figure of fits
+MOST_CATEGORIES = 8  # in a covariate that is plotted; more would be names or dates
 
 
 def evenly(size: int, most: int) -> IntArray:
