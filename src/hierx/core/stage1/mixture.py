@@ -6,12 +6,13 @@ from typing import NamedTuple
 import numpy as np
 
 from hierx.core import lanes
-from hierx.core.arrays import FloatArray, IntArray, Integer
+from hierx.core.arrays import BoolArray, FloatArray, IntArray, Integer
 from hierx.core.compiler import inlined, kernel
 from hierx.core.lanes import WIDTH, Lanes, Stream, full, load, log, normal, sqrt, store, total, uniform
 
 FREEDOM = 6  # even, so that χ² is a sum of exponentials and the density needs no logarithm for each component
 PRIOR_DRAWS = 3.0  # a component's previous shape counts as this many draws, which keeps it from collapsing
+HEDGE_WIDTH, HEDGE_SHARE = 3.0, 0.2
 
 
 class Mixture(NamedTuple):
@@ -66,6 +67,18 @@ class Mixture(NamedTuple):
             if alive.all()
             else Mixture(result.weights[alive] / result.weights[alive].sum(), *(p[alive] for p in result[1:]))
         )
+
+    def hedged(self, widened: BoolArray) -> "Mixture":
+        """With one more component, which spans the others and is much wider in these parameters.
+
+        An error SD that the data let vanish has a long, thin tail. A chain sticks there if its proposals miss it.
+        """
+        mean = self.weights @ self.means
+        offsets = (self.means - mean)[..., None]
+        scatter = self.factors @ self.factors.transpose(0, 2, 1) + offsets @ offsets.transpose(0, 2, 1)
+        covariance = np.tensordot(self.weights, scatter, 1)
+        covariance += np.diag(covariance.diagonal() * widened * HEDGE_WIDTH**2)
+        return self.joined(Mixture(np.ones(1), mean[None], np.linalg.cholesky(covariance)[None]), HEDGE_SHARE)
 
     def marginal(self, kept: IntArray) -> "Mixture":
         rows = self.factors[:, kept]

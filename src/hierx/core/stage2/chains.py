@@ -86,7 +86,7 @@ class Chains:
         if self.exact_units.size:
             self._log_fit = cohort.log_fit(self.exact_units)
             self._boldness = np.ones(n_units)
-            outlines = [fit.outline for fit in cohort.fits if fit.outline]
+            outlines = [fit.outline.hedged(~self.modelled) for fit in cohort.fits if fit.outline]
             subsets = self.free, np.flatnonzero(~self.modelled), np.flatnonzero(self.has_residual)
             whole, nuisance, varying = (exact.Outlines.of(outlines, each) if each.size else None for each in subsets)
             self._jumps = [(nuisance, False), (varying, True), (nuisance, False), (nuisance, False), (whole, False)]

@@ -57,6 +57,7 @@ class FoldLikelihood:
             if self._states:
                 z = self._states.units[Z, unit, self.free]
                 proposal = Mixture.fitted(z, np.full(z.shape[1], 1 / z.shape[1]), 3, self.rng).joined(proposal, 0.15)
+            proposal = proposal.hedged(self.nuisance[self.free] > 0)
             self._fitted[unit] = proposal
         return self._fitted[unit]
 
