@@ -91,6 +91,8 @@ class Hierarchy:
             values,
             lanes.filled(0.0, moves.SLOTS, len(links), WIDTH),
             steps,
+            np.zeros((2, len(run) + 2)),
+            lanes.filled(0.0, len(run) + 2, WIDTH),
             lanes.empty(n_params, WIDTH),
         )
 

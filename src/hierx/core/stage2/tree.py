@@ -13,8 +13,8 @@ from typing import NamedTuple
 import numpy as np
 
 from hierx.core.arrays import FloatArray, IntArray
-from hierx.core.compiler import inner, kernel
-from hierx.core.lanes import WIDTH, Lanes, exp, full, load, log, maximum, normal, sqrt, store, total, uniform, where
+from hierx.core.compiler import inlined, inner, kernel
+from hierx.core.lanes import WIDTH, Lanes, exp, full, load, log, maximum, minimum, normal, sqrt, store, total, uniform, where
 from hierx.core.space import table_density
 from hierx.core.stage2.state import (
     EXACT,
@@ -39,6 +39,7 @@ EFFECT, VALUE, INNOVATION, PRECISION, INFORMATION, GAIN, BASE, TARGET, SHIFT, SP
     12
 )
 SLOTS = 12
+CLIP = 3.0  # one wild log ratio counts for no more than this in a tilt
 EARLY = 0.2  # the rate of adaptation stays above this for the first hundred sweeps
 
 
@@ -56,6 +57,8 @@ class Tree(NamedTuple):
     values: FloatArray  # [CURRENT or PROPOSED, row, chain], shared by a parameter's trees
     nodes: FloatArray  # [slot, node, chain]
     steps: FloatArray  # [move, layer]: the SDs' random-walk steps; in the last column, the move's boldness
+    tilts: FloatArray  # [layer]: see `_untilt`; the last is for the root
+    shifts: FloatArray  # [layer, chain]: how far CARRY_SDS moves each log SD, then the root's innovation
     scratch: FloatArray  # [parameter, chain]
 
 
@@ -177,19 +180,25 @@ def _sd_prior(tree: Tree, sd: Lanes) -> Lanes:
 def _walk_sds(tree: Tree, state: State, stand_in: FloatArray, move: int, adapt: float) -> None:
     """Random-scan Metropolis on each log SD under the marginal density. It is reversible, so it can be a proposal."""
     first, n_layers, stream = 1 - tree.residual, tree.sd_rows.size, state.stream
-    density = ascend(tree, stand_in)
+    density, boldness = ascend(tree, stand_in), tree.steps[move, -1]
+    wanted_rate = 2 / np.pi * np.arctan(1 / (1.2 * boldness))  # of a step of 2.4 SDs × boldness on a normal target
+    for layer in range(n_layers):
+        store(tree.shifts, layer, 0.0)
     for _ in range(3 * (n_layers - first)):
         store(tree.scratch, 0, uniform(stream))
         layer = first + int(tree.scratch[0, 0] * (n_layers - first))
         place = (PROPOSED, tree.sd_rows[layer])
         old = load(tree.values, place)
-        new = old * exp(normal(stream) * tree.steps[move, layer] * tree.steps[move, -1])
+        new = old * exp(normal(stream) * tree.steps[move, layer] * boldness)
+        shift = _share(tree, new) - _share(tree, old)
         store(tree.values, place, new)
         proposed = ascend(tree, stand_in)
-        accepted = proposed + _sd_prior(tree, new) - density - _sd_prior(tree, old) > log(uniform(stream))
+        ratio = proposed + _sd_prior(tree, new) - density - _sd_prior(tree, old)
+        accepted = ratio + shift * (tree.tilts[0, layer] * (move != GIBBS)) > log(uniform(stream))
+        store(tree.shifts, layer, load(tree.shifts, layer) + where(accepted, shift, 0.0))
         store(tree.values, place, where(accepted, new, old))
         density = where(accepted, proposed, density)
-        tree.steps[move, layer] *= np.exp(adapt * (total(where(accepted, 1.0, 0.0)) / WIDTH - 0.45))
+        tree.steps[move, layer] *= np.exp(adapt * (total(where(accepted, 1.0, 0.0)) / WIDTH - wanted_rate))
         tree.steps[move, layer] = min(tree.steps[move, layer], 5.0)
 
 
@@ -208,8 +217,10 @@ def propose(tree: Tree, state: State, stand_in: FloatArray, move: int, adapt: fl
         elif move == GIBBS:
             store(nodes, (INNOVATION, node), normal(state.stream))
         elif move == (CARRY_SDS if node == root else CARRY_GROUPS):
-            kept = np.sqrt(1 - boldness * boldness) * load(nodes, (INNOVATION, node))
-            store(nodes, (INNOVATION, node), kept + boldness * normal(state.stream))
+            off_centre = load(nodes, (INNOVATION, node)) - tree.tilts[0, -1] * (node == root)
+            shift = (np.sqrt(1 - boldness * boldness) - 1) * off_centre + boldness * normal(state.stream)
+            store(nodes, (INNOVATION, node), load(nodes, (INNOVATION, node)) + shift)
+            store(tree.shifts, tree.sd_rows.size, shift)
     store(nodes, (STAND_IN_RATIO, root), 0.0)
     if move == CARRY_INTERCEPT:  # a plain random walk, which does not mind where the stand-in is wrong
         old = load(nodes, (INNOVATION, root))
@@ -259,6 +270,8 @@ def settle(
             loss = (new - old) * (new + old - 2.0 * estimate) * (0.5 / stand_in[unit, VARIANCE])
             store(nodes, (STAND_IN_RATIO, judge), load(nodes, (STAND_IN_RATIO, judge)) + loss)
         store(nodes, (LOG_RATIO, judge), load(nodes, (LOG_RATIO, judge)) + ratio)
+    if move == CARRY_SDS:
+        _untilt(tree, adapt)
     judges = range(tree.starts[-2], root) if move == CARRY_GROUPS else range(root, root + 1)
     rate = 0.0
     for judge in judges:
@@ -275,6 +288,34 @@ def settle(
         )
     tree.steps[move, -1] = min(max(tree.steps[move, -1] * np.exp(adapt * (rate - 0.35)), 0.02), 1.0)
     _commit(tree, state, stand_in, move, z, fit)
+
+
+@inner
+def _untilt(tree: Tree, adapt: float) -> None:
+    """Take the tilts out of the ratio, and learn them.
+
+    The stand-in's error adds up over the units, while the posterior narrows. So in a large cohort its proposals would
+    all fall to one side. The tilts cancel that: they are the slopes of the log ratio, fitted by least mean squares.
+    """
+    nodes, shifts, root = tree.nodes, tree.shifts, tree.starts[-1]
+    slopes, mean_squares = tree.tilts[0], tree.tilts[1]
+    ratio = load(nodes, (STAND_IN_RATIO, root))
+    for layer in range(slopes.size):
+        ratio -= slopes[layer] * load(shifts, layer)
+    store(nodes, (STAND_IN_RATIO, root), ratio)
+    ratio += load(nodes, (LOG_RATIO, root))
+    error = where(ratio > -np.inf, minimum(maximum(ratio, -CLIP), CLIP), 0.0)
+    for layer in range(slopes.size):
+        shift = load(shifts, layer)
+        mean_squares[layer] += adapt * total(shift * shift) - 0.5 * adapt * mean_squares[layer]
+        if mean_squares[layer] > 0:
+            slopes[layer] += adapt * total(error * shift) / mean_squares[layer]
+
+
+@inlined
+def _share(tree: Tree, sd: Lanes) -> Lanes:
+    """The scale on which an SD is tilted. It is bounded, so a tilt cannot drive the SD to zero or infinity."""
+    return sd * sd / (sd * sd + tree.constants[TYPICAL_VARIANCE])
 
 
 @inner
