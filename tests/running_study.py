@@ -7,7 +7,7 @@ import time
 
 from line_studies import lines
 
-from hierx.core.workers import Workers
+from hierx.core import workers
 
 MODEL = """\
 from typing import Literal
@@ -38,12 +38,6 @@ plain = {}
 selected = { select = ["all"] }
 """
 N_UNITS = 12
-_map = Workers.map
-
-
-def eager_map(self, function, tasks, *_):
-    """`Workers.map` that takes every task to be worth a worker process."""
-    return _map(self, function, tasks, 60)
 
 
 def write_study(folder, n_units=N_UNITS):
@@ -86,5 +80,5 @@ def wait_for(condition, seconds=120):
 if __name__ == "__main__":
     from hierx.cli import app
 
-    Workers.map = eager_map
+    workers.WORTH_STARTING = -1  # every task is then worth a worker process
     app()

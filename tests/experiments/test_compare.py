@@ -5,7 +5,7 @@ from typer.testing import CliRunner
 
 import hierx
 from hierx.cli import app
-from hierx.core import tasks, workers
+from hierx.core import guarded, workers
 from hierx.core.store import open_store
 from hierx.experiments.trial import Trial
 
@@ -29,7 +29,7 @@ def counting(monkeypatch, owner, name):
 
 
 def test_every_method_is_fitted_to_the_same_data_and_pools(comparison, monkeypatch):
-    calls = counting(monkeypatch, tasks, "_fit_units")
+    calls = counting(monkeypatch, guarded, "units")
     methods = {name: {"update": name} for name in ("auto", "plain", "exact", "normal_approximation", "point_estimates")}
     result = hierx.compare(comparison, methods=methods)
     assert sum(len(units) for _, units in calls) == 2 * 12
@@ -81,18 +81,17 @@ def test_a_run_resumes_and_only_changes_are_redone(comparison, settings, saved, 
 
 def test_workers_give_the_same_numbers(comparison, monkeypatch):
     alone = hierx.compare(comparison)
-    in_turn = workers.Workers.map
-    monkeypatch.setattr(workers.Workers, "map", lambda self, function, tasks, *_: in_turn(self, function, tasks, 60))
+    monkeypatch.setattr(workers, "WORTH_STARTING", -1)
     pd.testing.assert_frame_equal(hierx.compare(comparison, workers=2).estimates, alone.estimates)
 
 
 def test_a_failed_fit_is_counted_and_the_rest_go_on(comparison, monkeypatch, tmp_path):
-    fit = tasks.fit_population
+    fit = guarded.fit_population
 
     def failing(cohort, design, settings):
         return fit(cohort, design, settings) if settings.update == "point_estimates" else 1 / 0
 
-    monkeypatch.setattr(tasks, "fit_population", failing)
+    monkeypatch.setattr(guarded, "fit_population", failing)
     result = hierx.compare(comparison, tmp_path / "out")
     assert (result.status, list(result.overall["failed"])) == (3, [1, 0])
     assert "ZeroDivisionError" in result.fits["reason"][0]

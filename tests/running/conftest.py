@@ -5,7 +5,7 @@ import pytest
 from running_study import write_study
 
 import hierx
-from hierx.core import tasks
+from hierx.core import guarded, tasks
 from hierx.core.stage1.fit import Stage1
 
 
@@ -38,6 +38,6 @@ def sampled(reference, monkeypatch):
         monkeypatch.setattr(owner, name, lambda *arguments: counts.update([label]) or function(*arguments))
 
     count(Stage1, "fit", "units")
-    count(tasks, "fit_population", "populations")
-    count(tasks, "cross_validate", "validations")
+    count(guarded, "fit_population", "populations")
+    count(tasks, "reweight_folds", "validations")
     return counts

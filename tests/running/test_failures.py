@@ -2,12 +2,12 @@
 
 import pandas as pd
 import pytest
-from running_study import N_UNITS, eager_map, edit, stored
+from running_study import N_UNITS, edit, stored
 from typer.testing import CliRunner
 
 import hierx
 from hierx.cli import app
-from hierx.core.workers import Workers
+from hierx.core.workers import Task, Workers
 
 FAULTY = """
 import hierx
@@ -125,7 +125,7 @@ def test_a_plugins_exception_in_stage_2_loses_nothing_else(study, tmp_path):
 
 
 def test_a_worker_that_dies_gives_a_message_and_loses_no_finished_work(study, tmp_path, monkeypatch):
-    monkeypatch.setattr(Workers, "map", eager_map)
+    monkeypatch.setattr("hierx.core.workers.WORTH_STARTING", -1)
     add_faulty_plugins(study, "import os; os._exit(1)")
     edit(study, "plain = {}", 'plain = {}\nbad = { structure = "faulty" }')
     result = run(study, tmp_path / "out", "--workers", "2")
@@ -138,4 +138,4 @@ def test_a_worker_refuses_a_plugin_file_that_was_edited_during_the_run(study):
     with Workers(2, plugin_files=[str(study.with_name("model.py"))]) as workers:
         edit(study.with_name("model.py"), "1 * theta", "2 * theta")
         with pytest.raises(ChildProcessError, match="changed during the run"):
-            list(workers.map(abs, [(1,), (2,)], 60))
+            workers.run([[Task(abs, (number,), print, 60) for number in (1, 2)]])

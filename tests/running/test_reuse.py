@@ -8,11 +8,10 @@ import threading
 
 import pandas as pd
 import pytest
-from running_study import MODEL, N_UNITS, eager_map, edit, start, stored, tables
+from running_study import MODEL, N_UNITS, edit, start, stored, tables
 
 import hierx
 from hierx.core.fingerprint import fingerprint
-from hierx.core.workers import Workers
 
 EVERYTHING = {"units": N_UNITS, "populations": 2, "validations": 2}
 
@@ -101,7 +100,7 @@ def test_a_module_edited_after_its_import_shares_no_key_with_a_later_process(stu
 
 
 def test_two_workers_give_the_same_numbers(study, reference, tmp_path, sampled, monkeypatch):
-    monkeypatch.setattr(Workers, "map", eager_map)
+    monkeypatch.setattr("hierx.core.workers.WORTH_STARTING", -1)
     hierx.run(hierx.load_study(study, sampling={"workers": 2}), tmp_path / "out")
     assert not sampled  # so all of it was done in the workers
     assert tables(tmp_path / "out") == tables(reference)

@@ -82,6 +82,18 @@ def ess_between_chains(draws: FloatArray) -> FloatArray:
         return np.nan_to_num(draws.var(axis=(-2, -1)) * draws.shape[-2] / draws.mean(axis=-1).var(axis=-1, ddof=1))
 
 
+def pooled_ess(draws: FloatArray, pooled: bool) -> FloatArray:
+    """Each chain has its own blocks, so where units are `pooled` only the spread between chains shows that error."""
+    return np.minimum(ess(draws), ess_between_chains(draws)) if pooled else ess(draws)
+
+
+def mean_error(draws: FloatArray, pooled: bool) -> FloatArray:
+    """The Monte Carlo error of the mean."""
+    sd = draws.std(axis=(-2, -1))
+    with np.errstate(invalid="ignore", divide="ignore"):
+        return np.where(sd == 0, 0.0, sd / np.sqrt(pooled_ess(draws, pooled)))
+
+
 def weights_ess(log_weight: FloatArray) -> float:
     """Kish's effective size of a weighted sample."""
     return float(1 / np.square(normalised(log_weight)).sum())

@@ -1,7 +1,8 @@
 """Everything that a run has computed, before it is turned into tables."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
 import pandas as pd
 
@@ -10,7 +11,7 @@ from hierx.core.stage2.cohort import Cohort
 from hierx.core.stage2.design import Design
 from hierx.core.stage2.fit import FitSettings, PopulationFit
 from hierx.core.study import Study
-from hierx.core.validation.scores import Validation
+from hierx.core.validation.parts import Validation
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,3 +47,9 @@ class Outcome:
     validations: dict[str, Validation] = field(default_factory=dict)
     failed_populations: dict[str, str] = field(default_factory=dict)
     damaged_files: list[str] = field(default_factory=list)
+
+    def put_in_order(self, names: Sequence[str]) -> None:
+        """Population models finish in any order."""
+        by_name: list[dict[str, Any]] = [self.populations, self.validations, self.failed_populations]
+        for found in by_name:
+            found |= {name: found.pop(name) for name in names if name in found}

@@ -1,75 +1,33 @@
 """Split a plan into pure tasks, and run those that the store does not hold."""
 
-import time
-import traceback
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from typing import Any
+from collections.abc import Callable, Generator, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import partial
+from itertools import starmap
+from typing import TypeAlias, TypeVar
 
+from hierx.core import guarded
 from hierx.core.exceptions import FitError, InputError
 from hierx.core.fingerprint import fingerprint
+from hierx.core.guarded import Fault
 from hierx.core.outcome import Analysis, FittedPopulation, Outcome
 from hierx.core.plan import Plan
 from hierx.core.progress import Progress
-from hierx.core.stage1.fit import Stage1, UnitFit
-from hierx.core.stage1.pool import Pool
+from hierx.core.stage1.fit import UnitFit
 from hierx.core.stage2.cohort import Cohort
-from hierx.core.stage2.design import Design, build_design
-from hierx.core.stage2.fit import FitSettings, PopulationFit, fit_population
+from hierx.core.stage2.design import build_design
 from hierx.core.store import Shelf, Store
 from hierx.core.study import CrossValidation
-from hierx.core.unit import Unit
 from hierx.core.validation.folds import make_folds
-from hierx.core.validation.scores import Validation, cross_validate
-from hierx.core.workers import Workers
+from hierx.core.validation.parts import Part, Validation
+from hierx.core.validation.sampler import Scoring
+from hierx.core.validation.scores import refit_folds, reweight_folds
+from hierx.core.workers import Task, Workers
 
 UNITS_PER_TASK = 6
-
-
-class Fault(str):
-    """An unforeseen exception, in words. It may not happen again, so it is not stored as a FitError's reason is."""
-
-
-def _reason(error: Exception) -> str:
-    """Why a task failed. A plugin's fault in one task must not lose the others."""
-    if isinstance(error, FitError):
-        return str(error)
-    if isinstance(error, SystemError) and isinstance(error.__cause__, KeyboardInterrupt):
-        raise KeyboardInterrupt from None  # compiled code reports Ctrl-C in this way
-    frames = traceback.extract_tb(error.__traceback__)
-    frame = next((each for each in reversed(frames) if "site-packages" not in each.filename), frames[-1])
-    return Fault(f"{type(error).__name__}: {error} ({frame.filename}, line {frame.lineno})")
-
-
-def _fit_units(stage: Stage1, units: Sequence[Unit]) -> tuple[list[tuple[UnitFit | str, Pool | None]], float]:
-    """Each unit's fit, or why it has none; and the CPU time."""
-    started, results = time.process_time(), list[tuple[UnitFit | str, Pool | None]]()
-    for unit in units:
-        try:
-            results.append(stage.fit(unit))
-        except InputError:
-            raise
-        except Exception as error:
-            results.append((_reason(error), None))
-    return results, time.process_time() - started
-
-
-def _fit_population(
-    cohort: Cohort, design: Design, settings: FitSettings
-) -> tuple[PopulationFit | str, dict[tuple[int, int], Pool]]:
-    cohort = replace(cohort, drawn={})
-    try:
-        fit: PopulationFit | str = fit_population(cohort, design, settings)
-    except Exception as error:
-        fit = _reason(error)
-    return fit, {(unit, doubling): pool for (unit, doubling), pool in cohort.drawn.items() if doubling}
-
-
-def _cross_validate(cohort: Cohort, *arguments: Any) -> Validation | str:
-    try:
-        return cross_validate(replace(cohort, drawn={}), *arguments)
-    except Exception as error:
-        return _reason(error)
+Result = TypeVar("Result")
+Steps: TypeAlias = Generator[list[Task], None, Result]  # it resumes once the tasks that it yielded have ended
 
 
 @dataclass(frozen=True)
@@ -82,9 +40,19 @@ class Runner:
     def run(self) -> Outcome:
         outcome = Outcome(self.plan.study, damaged_files=self.store.damaged)
         outcome.analyses = {name: self._analyse(name) for name in self.plan.stages}
-        self._fit_populations(outcome)
-        if self.plan.study.cross_validation:
-            self._validate(outcome, self.plan.study.cross_validation)
+        names = list(self.plan.study.populations)
+        jobs = (filter(None, self._explore(name, outcome)) for name in names)
+        unfinished = [(first, rest) for rest in jobs if (first := next(rest, None))]
+        verbs = "fit and cross-validate" if outcome.study.cross_validation else "fit"
+        advance = self.progress(f"Population models to {verbs}", len(unfinished))
+
+        def counted(first: list[Task], rest: Iterator[list[Task]]) -> Iterator[list[Task]]:
+            yield first
+            yield from rest
+            advance(1)
+
+        self.workers.run(*starmap(counted, unfinished))
+        outcome.put_in_order(names)
         return outcome
 
     def _analyse(self, name: str) -> Analysis:
@@ -93,107 +61,113 @@ class Runner:
         keys = [f"unit-{fingerprint(method, unit)}" for unit in dataset.units]
         fits = [self.store.get(key, "fit") for key in keys]
         missing = [position for position, fit in enumerate(fits) if fit is None]
-        size = min(UNITS_PER_TASK, 1 + len(missing) // (8 * self.workers.count))
-        batches = [missing[start : start + size] for start in range(0, len(missing), size)]
-        advance, seconds = self.progress(f"Units to fit ({name})", len(missing)), 0.0
-        for position, (results, spent) in self.workers.map(
-            _fit_units, [(stage, [dataset.units[unit] for unit in batch]) for batch in batches]
-        ):
-            for unit, (fit, pool) in zip(batches[position], results, strict=True):
+        advance, seconds = self.progress(f"Units to fit ({name})", len(missing)), list[float]()
+
+        def keep(batch: list[int], result: guarded.FittedUnits) -> None:
+            for unit, (fit, pool) in zip(batch, result[0], strict=True):
                 fits[unit] = fit
                 if not isinstance(fit, Fault):
                     self.store.put(keys[unit], {"fit": fit, "pool": pool})
-            seconds += spent
-            advance(len(results))
+            seconds.append(result[1])
+            advance(len(batch))
+
+        size = min(UNITS_PER_TASK, 1 + len(missing) // (8 * self.workers.count))
+        batches = [missing[start : start + size] for start in range(0, len(missing), size)]
+        tasks = [
+            Task(guarded.units, (stage, [dataset.units[i] for i in each]), partial(keep, each)) for each in batches
+        ]
+        self.workers.run([tasks])
         good = [position for position, fit in enumerate(fits) if isinstance(fit, UnitFit)]
-        failed = {
-            **dataset.failed,
-            **{unit.key: fit for unit, fit in zip(dataset.units, fits, strict=True) if isinstance(fit, str)},
-        }
-        keys = [keys[unit] for unit in good]
+        failed = {unit.key: fit for unit, fit in zip(dataset.units, fits, strict=True) if isinstance(fit, str)}
+        good_keys = [keys[unit] for unit in good]
         cohort = Cohort(
-            stage, [dataset.units[unit] for unit in good], [fits[unit] for unit in good], Shelf(self.store, keys)
+            stage, [dataset.units[unit] for unit in good], [fits[unit] for unit in good], Shelf(self.store, good_keys)
         )
+        covariates = dataset.covariates.iloc[good].reset_index(drop=True)
+        reused = len(set(good) - set(missing))
         return Analysis(
-            name,
-            dataset,
-            cohort,
-            dataset.covariates.iloc[good].reset_index(drop=True),
-            failed,
-            keys,
-            len(set(good) - set(missing)),
-            seconds,
+            name, dataset, cohort, covariates, {**dataset.failed, **failed}, good_keys, reused, sum(seconds)
         )
 
-    def _fit_populations(self, outcome: Outcome) -> None:
-        study, jobs = self.plan.study, []
-        for name, population in study.populations.items():
-            analysis, settings = outcome.analyses[population.method], self.plan.fit_settings(name)
-            cohort = analysis.cohort
-            try:
-                design = build_design(
-                    study, name, cohort.model, analysis.covariates, cohort.medians() if cohort.fits else None
-                )
-            except InputError as error:  # the plan was valid, so units that failed are the cause
-                outcome.failed_populations[name] = f"without the units that could not be fitted, {error}"
-                continue
-            # Equal structures differ in effect by which parameters they govern together.
-            governed = [[each.name for each in together] for _, together in design.by_structure()]
-            key = f"population-{fingerprint(analysis.keys, design, governed, settings)}"
-            jobs.append((name, analysis, design, settings, key))
-        fits = [self.store.get(key, "fit") for *_, key in jobs]
-        missing = [position for position, fit in enumerate(fits) if fit is None]
-        missing.sort(key=lambda position: -jobs[position][2].size)  # the longest first, so that workers end together
-        tasks = [
-            (analysis.cohort, design, settings)
-            for _, analysis, design, settings, _ in (jobs[position] for position in missing)
-        ]
-        advance = self.progress("Population models to fit", len(tasks))
-        guess = max((2e-3 * len(cohort) * len(design.parameters) for cohort, design, _ in tasks), default=0)
-        for position, (fit, drawn) in self.workers.map(_fit_population, tasks, guess):
-            _, analysis, *_, key = jobs[missing[position]]
+    def _explore(self, name: str, outcome: Outcome) -> Steps[None]:
+        """One population model. Its folds need not wait for the other models' fits."""
+        study = outcome.study
+        try:
+            population = yield from self._fit(name, outcome.analyses[study.populations[name].method])
+            outcome.populations[name] = population
+            if study.cross_validation:
+                outcome.validations[name] = yield from self._validate(population, study.cross_validation)
+        except FitError as error:
+            outcome.failed_populations[name] = str(error)
+
+    def _fit(self, name: str, analysis: Analysis) -> Steps[FittedPopulation]:
+        study, cohort, settings = self.plan.study, analysis.cohort, self.plan.fit_settings(name)
+        with _blaming_failed_units():
+            medians = cohort.medians() if cohort.fits else None
+            design = build_design(study, name, cohort.model, analysis.covariates, medians)
+        # Equal structures differ in effect by which parameters they govern together.
+        governed = [[each.name for each in together] for _, together in design.by_structure()]
+        key = f"population-{fingerprint(analysis.keys, design, governed, settings)}"
+        fit = self.store.get(key, "fit")
+        reused = fit is not None
+
+        def keep(result: guarded.Fitted) -> None:
+            nonlocal fit
+            fit, drawn = result
             Shelf(self.store, analysis.keys).add(drawn)
-            fits[missing[position]] = fit
             if not isinstance(fit, Fault):
                 self.store.put(key, {"fit": fit})
-            advance(1)
-        for position, ((name, analysis, design, settings, key), fit) in enumerate(zip(jobs, fits, strict=True)):
-            if isinstance(fit, str):
-                outcome.failed_populations[name] = fit
-            else:
-                outcome.populations[name] = FittedPopulation(
-                    name, analysis, design, settings, fit, key, position not in missing
-                )
 
-    def _validate(self, outcome: Outcome, options: CrossValidation) -> None:
-        tasks, keys, found = {}, {}, {}
-        for name, population in outcome.populations.items():
-            try:
-                folds = make_folds(outcome.study, population.analysis.covariates)
-            except InputError as error:
-                outcome.failed_populations[name] = f"without the units that could not be fitted, {error}"
-                continue
-            keys[name] = f"folds-{fingerprint(population.key, options, folds)}"
-            found[name] = self.store.get(keys[name], "validation")
-            if found[name] is None:
-                tasks[name] = (
-                    population.analysis.cohort,
-                    population.design,
-                    population.fit.route,
-                    population.settings,
-                    options,
-                    folds,
-                )
-        names = sorted(tasks, key=lambda name: -outcome.populations[name].design.size)
-        advance = self.progress("Population models to cross-validate", len(tasks))
-        guess = max((3 * outcome.populations[name].fit.seconds for name in tasks), default=0)
-        for position, validation in self.workers.map(_cross_validate, [tasks[name] for name in names], guess):
-            found[names[position]] = validation
-            if not isinstance(validation, Fault):
-                self.store.put(keys[names[position]], {"validation": validation})
-            advance(1)
-        for name, validation in found.items():
-            if isinstance(validation, str):
-                outcome.failed_populations[name] = f"in cross-validation, {validation}"
-            else:
-                outcome.validations[name] = validation
+        if not reused:
+            seconds = 2e-3 * len(cohort) * (len(design.parameters) + design.size / 4)
+            seconds *= 4 if study.cross_validation else 1
+            yield [Task(guarded.population, (cohort, design, settings), keep, seconds)]
+        if isinstance(fit, str):
+            raise FitError(fit)
+        return FittedPopulation(name, analysis, design, settings, fit, key, reused)
+
+    def _validate(self, population: FittedPopulation, options: CrossValidation) -> Steps[Validation]:
+        analysis, fit = population.analysis, population.fit
+        with _blaming_failed_units():
+            folds = make_folds(self.plan.study, analysis.covariates)
+        key = f"folds-{fingerprint(population.key, options, folds)}"
+        validation: Validation | None = self.store.get(key, "validation")
+        if validation:
+            return validation
+        scoring = Scoring(
+            analysis.cohort, population.design, population.settings, options, fit.route, fit.sweeps_per_draw
+        )
+        (first,) = yield from self._score(reweight_folds, scoring, {f"{key}-0": folds}, 2 * fit.seconds)
+        refits = {f"{key}-{number}": some for number, some in enumerate(first.refits(), 1)}
+        others = yield from self._score(refit_folds, scoring, refits, max(first.seconds, fit.seconds) / 2)
+        validation = Validation.of([first, *others])
+        self.store.put(key, {"validation": validation})
+        for number in range(1 + len(others)):
+            self.store.discard(f"{key}-{number}", "part")
+        return validation
+
+    def _score(
+        self, score: Callable[..., Part], scoring: Scoring, folds: Mapping[str, object], seconds: float
+    ) -> Steps[list[Part]]:
+        """One part of a cross-validation for each key."""
+        parts = {key: self.store.get(key, "part") for key in folds}
+
+        def keep(key: str, part: Part | str) -> None:
+            parts[key] = part
+            if not isinstance(part, Fault):
+                self.store.put(key, {"part": part})
+
+        missing = (key for key, part in parts.items() if part is None)
+        yield [Task(guarded.folds, (score, scoring, folds[key]), partial(keep, key), seconds) for key in missing]
+        for reason in (part for part in parts.values() if isinstance(part, str)):
+            raise FitError(f"in cross-validation, {reason}")
+        return list(parts.values())
+
+
+@contextmanager
+def _blaming_failed_units() -> Iterator[None]:
+    """The plan was valid, so only units that failed can make a design or its folds invalid."""
+    try:
+        yield
+    except InputError as error:
+        raise FitError(f"without the units that could not be fitted, {error}") from None

@@ -8,9 +8,10 @@ import os
 import signal
 import threading
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import FIRST_COMPLETED, BrokenExecutor, CancelledError, Executor, Future, wait
 from contextlib import ExitStack, suppress
+from dataclasses import dataclass
 from multiprocessing.connection import Connection
 from typing import Any, Self
 
@@ -26,6 +27,33 @@ ONE_THREAD = dict.fromkeys(
 )
 NO_RESTARTS = {"LOKY_MAX_MEMORY_LEAK_SIZE": "1e15"}  # loky takes a large task's memory for a leak
 _IMPORTING = threading.Lock()  # a Dask worker may run several tasks at once
+
+
+@dataclass(frozen=True, eq=False)
+class Task:
+    function: Callable[..., Any]
+    arguments: tuple[Any, ...]
+    then: Callable[[Any], None]  # takes the result, in the driver
+    seconds: float = 0.0  # a guess, for this task and those that wait on it; with none, the first tasks are timed
+
+
+class _Queue:
+    def __init__(self, jobs: Iterable[Iterable[Sequence[Task]]]) -> None:
+        self.waiting: list[Task] = []  # the longest is last
+        self._steps: dict[Task, tuple[set[Task], Iterator[Sequence[Task]]]] = {}
+        for job in jobs:
+            self._advance(filter(None, job))
+
+    def _advance(self, job: Iterator[Sequence[Task]]) -> None:
+        step = next(job, ())
+        self._steps |= dict.fromkeys(step, (set(step), job))
+        self.waiting[:] = sorted([*reversed(step), *self.waiting], key=lambda task: task.seconds)
+
+    def end(self, task: Task) -> None:
+        left, job = self._steps.pop(task)
+        left.remove(task)
+        if not left:
+            self._advance(job)
 
 
 class WorkerError(ChildProcessError):
@@ -115,7 +143,7 @@ class Workers:
         self._engine, self._lost = engine_code(), (*self._lost, distributed.KilledWorker)
 
     def _start(self) -> None:
-        if self._executor is None and self.count > 1:
+        if self._executor is None:
             lifeline, _ = (self._exits.enter_context(end) for end in multiprocessing.Pipe(duplex=False))
             executor = self._executor = loky.ProcessPoolExecutor(
                 self.count, initializer=_follow_driver, initargs=(lifeline,), env=ONE_THREAD | NO_RESTARTS
@@ -123,51 +151,50 @@ class Workers:
             self._exits.callback(executor.shutdown, kill_workers=True)
             self._ready = [executor.submit(_prepare, self._plugin_code, None) for _ in range(self.count)]
 
-    def map(
-        self, function: Callable[..., Any], tasks: Sequence[tuple[Any, ...]], seconds_each: float = 0.0
-    ) -> Iterator[tuple[int, Any]]:
-        """Each task's position and result, as it finishes. With no guess of `seconds_each`, the first are timed."""
-        waiting = list(enumerate(tasks))[::-1]
-        guessed = seconds_each * (len(tasks) - 1) > WORTH_STARTING
-        if guessed:
-            self._start()
-        spent = 0.0
-        # Until the workers are ready, short tasks run here. So does a lone one, unless there is a cluster.
-        while (
-            waiting
-            and not self.scheduler
-            and (len(tasks) == 1 or not self._executor or not (guessed or all(each.done() for each in self._ready)))
-        ):
-            position, arguments = waiting.pop()
-            started = time.perf_counter()
-            result = function(*arguments)
-            spent += time.perf_counter() - started
-            yield position, result
-            # The first task also loads the compiled code, so it says little unless it is long.
-            if (position or spent > WORTH_STARTING) and spent / (position + 1) * (len(waiting) - 1) > WORTH_STARTING:
-                self._start()
-        try:
-            yield from self._send(function, waiting)
-        except self._lost:
-            raise WorkerError(
-                "a worker died or was cut off. It may have run out of memory, or crashed in a plugin's compiled code."
-            ) from None
+    def run(self, *jobs: Iterable[Sequence[Task]]) -> None:
+        """Each job is a series of steps, and is asked for the next when all tasks of the last have ended.
 
-    def _send(
-        self, function: Callable[..., Any], waiting: list[tuple[int, tuple[Any, ...]]]
-    ) -> Iterator[tuple[int, Any]]:
-        running: dict[Future[Any], int] = {}
-        while waiting or running:
-            assert self._executor
-            try:
-                while waiting and len(running) < 2 * self.count:
-                    position, arguments = waiting.pop()
-                    task = cloudpickle.dumps((function, arguments))
-                    running[self._executor.submit(_call, self._plugin_code, self._engine, task)] = position
-                for future in wait(running, return_when=FIRST_COMPLETED).done:
-                    yield running.pop(future), future.result()
-            except Exception:  # what has finished is handed over first, to be stored
-                for future, position in running.items():
-                    if future.done() and not future.cancelled() and not future.exception():
-                        yield position, future.result()
-                raise
+        The longest tasks go first, so that the workers end together.
+        """
+        queue, running, timings = _Queue(jobs), dict[Future[Any], Task](), list[float]()
+        try:
+            while queue.waiting or running:
+                if running or self._worth_sending(queue.waiting, timings):
+                    task, result = self._next_result(queue.waiting, running)
+                else:
+                    task, started = queue.waiting.pop(), time.perf_counter()
+                    result = task.function(*task.arguments)
+                    timings.append(time.perf_counter() - started)
+                task.then(result)
+                queue.end(task)
+        except Exception as error:
+            for future, task in running.items():  # what has finished is handed over first, to be stored
+                if future.done() and not future.cancelled() and not future.exception():
+                    task.then(future.result())
+            if isinstance(error, self._lost):
+                raise WorkerError(
+                    "a worker died or was cut off. It may have run out of memory, or crashed in a plugin's compiled "
+                    "code."
+                ) from None
+            raise
+
+    def _worth_sending(self, waiting: Sequence[Task], timings: Sequence[float]) -> bool:
+        """Until the workers are ready, short tasks run here. So does a lone one, unless there is a cluster."""
+        if self.scheduler or self.count == 1 or len(waiting) == 1:
+            return bool(self.scheduler)
+        timed = sum(timings) / max(len(timings), 1)
+        if len(timings) == 1 and timed < WORTH_STARTING:  # the first task also loads the compiled code
+            timed = 0.0
+        if sum(task.seconds or timed for task in waiting[:-1]) > WORTH_STARTING:
+            self._start()
+        is_long = (waiting[-1].seconds or timed) > WORTH_STARTING
+        return bool(self._executor) and (is_long or all(each.done() for each in self._ready))
+
+    def _next_result(self, waiting: list[Task], running: dict[Future[Any], Task]) -> tuple[Task, Any]:
+        assert self._executor
+        while waiting and len(running) < 1.5 * self.count:
+            task = waiting.pop()
+            pickled = cloudpickle.dumps((task.function, task.arguments))
+            running[self._executor.submit(_call, self._plugin_code, self._engine, pickled)] = task
+        future = wait(running, return_when=FIRST_COMPLETED).done.pop()
+        return running.pop(future), future.result()

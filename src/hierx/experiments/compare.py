@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -18,7 +19,7 @@ from hierx.core.progress import display
 from hierx.core.stage2.design import build_design
 from hierx.core.store import open_store
 from hierx.core.study import Study
-from hierx.core.workers import Workers
+from hierx.core.workers import Task, Workers
 from hierx.experiments.scores import summarise_replicates
 from hierx.experiments.settings import ComparedMethod, ComparedScenario, ComparisonSettings, read_settings
 from hierx.experiments.simulator import Simulator, population_name
@@ -101,10 +102,13 @@ def compare(
             records = {task: store.get(key, "records") for task, key in keys.items()}
             missing = [task for task, found in records.items() if found is None]
             advance = shown("Replicates to fit", len(missing))
-            for position, found in pool.map(Trial.run, [(trials[name], number) for name, number in missing]):
-                store.put(keys[missing[position]], {"records": found})
-                records[missing[position]] = found
+
+            def keep(replicate: tuple[str, int], found: object) -> None:
+                store.put(keys[replicate], {"records": found})
+                records[replicate] = found
                 advance(1)
+
+            pool.run([[Task(trials[name].run, (number,), partial(keep, (name, number))) for name, number in missing]])
             result = _gather(records)
             if folder:
                 _save(result, folder)

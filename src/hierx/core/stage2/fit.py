@@ -15,7 +15,7 @@ from hierx.core.stage2.chains import Chains, Route
 from hierx.core.stage2.cohort import Cohort
 from hierx.core.stage2.design import Design
 from hierx.core.stage2.pool_checks import PoolChecks, check_pools
-from hierx.core.stage2.precision import Precision, measure, measure_effects, within_chain_shortfall
+from hierx.core.stage2.precision import PRECISION, Precision, measure, measure_effects, within_chain_shortfall
 from hierx.core.stage2.shortcuts import simplified
 from hierx.core.stage2.trace import Draws, Trace
 from hierx.core.study import Update
@@ -51,6 +51,12 @@ class PopulationFit:
     sweeps: int
     evaluations: int  # of the likelihood, further draws included
     seconds: float
+
+    @property
+    def sweeps_per_draw(self) -> float:
+        """Of one chain, for the slowest term."""
+        effective = self.precision[~self.draws.selected, PRECISION.index("ess_bulk")]
+        return float(self.sweeps * WIDTH / max(effective.min(), WIDTH))
 
 
 @dataclass

@@ -24,25 +24,16 @@ class Precision:
     worst: str  # the quantity that falls furthest short
 
 
-def _effective(draws: FloatArray, pooled: bool) -> FloatArray:
-    """Each chain has its own blocks, so only the spread between chains can show the pools' error."""
-    usual = diagnostics.ess(draws)
-    return np.minimum(usual, diagnostics.ess_between_chains(draws)) if pooled else usual
-
-
-def _error(draws: FloatArray, pooled: bool) -> FloatArray:
-    sd = draws.std(axis=(1, 2))
-    with np.errstate(invalid="ignore", divide="ignore"):
-        return np.where(sd > 0, sd / np.sqrt(_effective(draws, pooled)), 0.0)
-
-
 def measure(draws: Draws, pooled: bool, target_ess: int) -> Precision:
     terms = np.full((len(draws.terms), len(PRECISION)), np.nan)
     values = draws.values[~draws.selected]
     scores = diagnostics.rank_normalise(values)
     r_hat = diagnostics.r_hat(values, scores)
-    effective = np.where(np.isfinite(r_hat), _effective(scores, pooled), 0.0)
-    error, inclusion_error = _error(values, pooled), _error(draws.included.astype(float), pooled)
+    effective = np.where(np.isfinite(r_hat), diagnostics.pooled_ess(scores, pooled), 0.0)
+    error, inclusion_error = (
+        diagnostics.mean_error(values, pooled),
+        diagnostics.mean_error(draws.included.astype(float), pooled),
+    )
     terms[~draws.selected] = np.column_stack([error, effective, r_hat])
     with np.errstate(divide="ignore", invalid="ignore"):
         # Ranks hide a short stay far from the rest, which the mean and SD do not.
@@ -75,7 +66,7 @@ def measure_effects(draws: Draws, pooled: bool) -> FloatArray:
         present = ~np.isnan(values)
         if present.sum() > 1:
             influence = np.nan_to_num(values - values[present].mean())[None] / present.mean()
-            error = _error(influence, pooled)[0]
+            error = diagnostics.mean_error(influence, pooled)[0]
             with np.errstate(divide="ignore", invalid="ignore"):
                 row[:] = error, values[present].var() / error**2, diagnostics.split_r_hat(influence)[0]
     return result

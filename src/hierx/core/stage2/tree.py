@@ -14,7 +14,22 @@ import numpy as np
 
 from hierx.core.arrays import FloatArray, IntArray
 from hierx.core.compiler import inlined, inner, kernel
-from hierx.core.lanes import WIDTH, Lanes, exp, full, load, log, maximum, minimum, normal, sqrt, store, total, uniform, where
+from hierx.core.lanes import (
+    WIDTH,
+    Lanes,
+    exp,
+    full,
+    load,
+    log,
+    maximum,
+    minimum,
+    normal,
+    sqrt,
+    store,
+    total,
+    uniform,
+    where,
+)
 from hierx.core.space import table_density
 from hierx.core.stage2.state import (
     EXACT,

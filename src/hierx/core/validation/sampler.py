@@ -1,0 +1,83 @@
+"""Chains that gather evidence about folds, with them or without."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from hierx.core.arrays import IntArray
+from hierx.core.randomness import generator
+from hierx.core.stage2.chains import Chains, Route
+from hierx.core.stage2.cohort import Cohort
+from hierx.core.stage2.design import Design
+from hierx.core.stage2.fit import FitSettings
+from hierx.core.stage2.shortcuts import simplified
+from hierx.core.study import CrossValidation
+from hierx.core.validation.likelihood import FoldLikelihood
+from hierx.core.validation.parts import Evidence
+from hierx.core.validation.predictive import record
+
+# These count states of each chain.
+BATCH = 128
+FIRST_STATES = 256
+MAX_STATES = 16384
+
+BATCH_VALUES = 3_000_000  # a large cohort has smaller batches
+SETTLING_SWEEPS = 36  # after a fold is left out
+EFFORT = 0.2  # scores hang less on the slowest SD than its own estimate does, so sweeps can be cheaper
+
+
+@dataclass(frozen=True, eq=False)
+class Scoring:
+    """What every fold of one population model shares."""
+
+    cohort: Cohort
+    design: Design
+    settings: FitSettings
+    options: CrossValidation
+    route: Route  # on which the full fit passed its checks
+    sweeps_per_draw: float  # in that fit
+
+
+class FoldSampler:
+    def __init__(self, scoring: Scoring, stream: str | int) -> None:
+        cohort, settings = scoring.cohort, scoring.settings
+        self.rng = generator(settings.seed, "validation", scoring.design.name, stream)
+        fitted, design = simplified(cohort, scoring.design, settings.update)
+        # Reweighting needs the true likelihood, and a fit that used it.
+        self.is_joint_model = fitted is cohort and cohort.model.has_likelihood
+        self.pooled = not scoring.route.exact.all()
+        self._scoring, self._stream = scoring, stream
+        self.chains = Chains(fitted, design, scoring.route, self.rng)
+        self.chains.warm_up()
+        self.settle(int(2 * scoring.sweeps_per_draw))
+        for hierarchy in self.chains.hierarchies:
+            hierarchy.effort = EFFORT if hierarchy.design.residual else 1.0
+        self._batch = int(np.clip(BATCH_VALUES / self.chains.state.units[0].size, 16, BATCH))
+        states = record(self.chains, min(self._batch, 64))
+        self._likelihood = FoldLikelihood(cohort, self.chains, states, self.is_joint_model, self.rng)
+
+    @cached_property
+    def exact(self) -> "FoldSampler | None":
+        """Chains with no pool error, if these have some and may be replaced."""
+        if not (self.pooled and self.is_joint_model and self._scoring.settings.update == "auto"):
+            return None
+        route = Route.uniform(len(self._scoring.cohort), exact=True)
+        return FoldSampler(replace(self._scoring, route=route), f"exact {self._stream}")
+
+    def settle(self, sweeps: int = SETTLING_SWEEPS) -> None:
+        for _ in range(sweeps):
+            self.chains.sweep()
+
+    def run(self, states: int, folds: Sequence[tuple[IntArray, Evidence]], are_in: bool = True) -> None:
+        """Add this many states to the evidence about each fold's units."""
+        for start in range(0, states, self._batch):
+            recorded = record(self.chains, min(self._batch, states - start))
+            for units, evidence in folds:
+                evidence.add(*self._likelihood.estimate(recorded, units, keep_current=are_in))
+
+    def run_without(self, states: int, units: IntArray, evidence: Evidence) -> None:
+        with self.chains.without(units):
+            self.settle()
+            self.run(states, [(units, evidence)], are_in=False)
