@@ -25,7 +25,7 @@ MAX_STATES = 16384
 
 BATCH_VALUES = 3_000_000  # a large cohort has smaller batches
 SETTLING_SWEEPS = 36  # after a fold is left out
-EFFORT = 0.2  # scores hang less on the slowest SD than its own estimate does, so sweeps can be cheaper
+EFFORT = 0.34  # scores hang less on the slowest SD than its own estimate does, so sweeps can be cheaper
 
 
 @dataclass(frozen=True, eq=False)

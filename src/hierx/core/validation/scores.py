@@ -15,7 +15,8 @@ from hierx.core.validation.outliers import score_outlier
 from hierx.core.validation.parts import PREDICTED_DRAWS, Evidence, Fold, Part
 from hierx.core.validation.sampler import FIRST_STATES, MAX_STATES, FoldSampler, Scoring
 
-REFIT_STATES = 60  # about what a longer full fit saves each imprecise fold
+LEAST_REWEIGHTED = 1024  # fewer states can miss a rare, heavy weight, and so pass a fold that should be refitted
+REFIT_STATES = 100  # about what a longer full fit saves each imprecise fold
 PLAIN_STATES = 2048  # a fold that needs more than this is treated as an outlier
 MAX_PARETO_K = 0.45  # above a half, the weights have no variance, and their reported error is too small
 
@@ -38,7 +39,7 @@ def refit_folds(scoring: Scoring, folds: list[Fold]) -> Part:
 
 def _reweight(sampler: FoldSampler, folds: list[Fold], target: float) -> None:
     """Run the full fit on for as long as that beats refitting. It also shortens the refits bridged to it."""
-    more = FIRST_STATES
+    more = LEAST_REWEIGHTED
     while folds:
         sampler.run(more, [(fold.units, fold.full) for fold in folds])
         done, imprecise = folds[0].full.states, 0
@@ -48,7 +49,7 @@ def _reweight(sampler: FoldSampler, folds: list[Fold], target: float) -> None:
                 imprecise += 1
             elif pareto_k(-fold.full.values) <= MAX_PARETO_K:
                 fold.score = LogEstimate(-value, error)
-        more = done // 2 if done > 2 * FIRST_STATES else done
+        more = done // 2
         if imprecise * REFIT_STATES < more or done > MAX_STATES / 2:
             return
         folds = [fold for fold in folds if fold.score is None]
