@@ -63,6 +63,18 @@ def test_the_model_the_endpoint_and_the_suggested_lines_can_be_edited(start, tmp
     assert "Population models: main, selected" in hierx.check(path)
 
 
+@pytest.mark.parametrize("kind", ["two_compartment", "michaelis_menten", "transit", "turnover"])
+def test_changing_the_kind_is_enough_and_a_misspelt_prior_is_still_refused(start, tmp_path, kind):
+    table = simulated().assign(DVID=1)
+    start(pd.concat([table, table.dropna(subset="DV").assign(DVID=2)]).sort_values(["ID", "TIME"], kind="stable"))
+    path = tmp_path / "new" / "study.toml"
+    path.write_text(text := path.read_text(encoding="utf-8").replace("one_compartment", kind), encoding="utf-8")
+    assert f"Model: {kind}" in hierx.check(path)
+    path.write_text(text.replace("\nvmax =", "\nvmx ="), encoding="utf-8")
+    with pytest.raises(hierx.InputError, match="vmx"):
+        hierx.load_study(path)
+
+
 def test_a_wide_glucose_table_in_other_units(start):
     samples = {0: (5, 60), 4: (16, 500), 10: (13, 350), 30: (9, 200), 180: (5, 60)}
     columns = {f"{name}{time}": pair[k] for k, name in enumerate("GI") for time, pair in samples.items()}

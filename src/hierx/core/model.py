@@ -41,7 +41,7 @@ class Model:
         names = [each.name for each in declared]
         if len(set(names)) < len(names):
             raise InputError(f"the model and its errors use a parameter name twice: {', '.join(names)}. Rename one.")
-        _refuse_unknown("priors", plugin.priors, names)
+        _refuse_unknown("priors", (name for name in plugin.priors if name not in plugin.spare_priors), names)
         _refuse_unknown("fixed", plugin.fixed, names)
         for each in declared:
             with np.errstate(invalid="ignore"):

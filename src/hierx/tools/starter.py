@@ -31,6 +31,7 @@ COMMENTS = {
     "glucose_unit": 'Guessed from the values: "mg/dl" or "mmol/l".',
     "insulin_unit": 'Guessed from the values: "µU/ml" or "pmol/l". The ranges overlap, so check it.',
     "error": "With shared = true, all units have the same error parameters, as sparse data need.",
+    "spare_priors": "These priors apply only if the model has the parameter, so `kind` and `route` can be changed.",
 }
 
 
@@ -92,13 +93,12 @@ def _error_and_priors(model: Model, dataset: Dataset) -> dict[str, Any]:
     if not (isinstance(model.plugin, CurveModel) and "route" in type(model.plugin).model_fields):
         return {}  # the defaults of the other models are in known units
     is_sparse = len(dataset.units) > 1 and np.median([len(unit) for unit in dataset.units]) < 1.5 * len(model.names)
-    priors = {name: prior for name, prior in _scaled_priors(dataset).items() if name in model.names}
-    return {"error": {"kind": model.plugin.error.kind, "shared": bool(is_sparse)}, "priors": priors}
-
-
-def _scaled_priors(dataset: Dataset) -> dict[str, dict[str, Any]]:
-    scales = kinetic_scales(dataset.units).items()
-    return {name: {"kind": "log_normal", "median": float(f"{size:.2g}"), "sd": PRIOR_SD} for name, size in scales}
+    priors = {
+        name: {"kind": "log_normal", "median": float(f"{size:.2g}"), "sd": PRIOR_SD}
+        for name, size in kinetic_scales(dataset.units).items()
+    }
+    error = {"kind": model.plugin.error.kind, "shared": bool(is_sparse)}
+    return {"error": error, "spare_priors": list(priors), "priors": priors}
 
 
 def _lines(file: str, guess: Guess, model: Mapping[str, Any], dataset: Dataset | None) -> Iterator[str]:
@@ -109,14 +109,11 @@ def _lines(file: str, guess: Guess, model: Mapping[str, Any], dataset: Dataset |
     yield from _entries({guess.layout: file} | guess.settings, COMMENTS | labels)
     yield "\n[model]"
     yield from _entries({key: value for key, value in model.items() if key != "priors"}, COMMENTS)
-    if dataset is not None and (priors := model.get("priors")):
+    if priors := model.get("priors"):
         yield "\n# For fitting each unit alone: wide, and centred on rough values in the data's own units."
         yield "# Population models divide them out. A parameter that is not listed has the model's default."
         yield "[model.priors]"
         yield from _entries(priors, {})
-        yield "# For other models. List only parameters that the model has: michaelis_menten has no cl."
-        others = {name: prior for name, prior in _scaled_priors(dataset).items() if name in ("q", "v2", "vmax", "km")}
-        yield from (f"# {_pair(name, prior)}" for name, prior in others.items() if name not in priors)
     if dataset is not None and len(dataset.units) < 3:
         yield "\n# There are too few units for a population model, so each is only fitted alone."
         return

@@ -53,10 +53,10 @@ def kinetic_scales(units: Sequence[Unit]) -> dict[str, float]:
         **dict.fromkeys(("cl", "q"), clearance),
         **dict.fromkeys(("v", "v2", "v3"), volume),
         "q3": clearance / 3,
-        "km": peak / 2,
+        **dict.fromkeys(("km", "ic50"), peak / 2),
         "vmax": clearance * peak,
         "ka": max(3 / peak_time, 2 * rate),
-        "kappa": peak / 30,
+        **dict.fromkeys(("kappa", "kappa_concentration"), peak / 30),
     }
 
 

@@ -58,6 +58,8 @@ class UnitModel(Plugin):
     hook: ClassVar[str] = "hierx_unit_models"
     priors: dict[str, AnyPrior] = Field(default_factory=dict)
     """Stage-1 priors on the natural scale, by parameter, in place of the defaults."""
+    spare_priors: list[str] = Field(default_factory=list)
+    """The names under `priors` that the model need not have, so that one table serves several kinds."""
     fixed: dict[str, FiniteFloat] = Field(default_factory=dict)
     """Parameters held at a value."""
 
