@@ -1,6 +1,5 @@
 """Mixtures of multivariate t distributions, fitted to weighted draws and used as proposals."""
 
-import math
 from typing import NamedTuple
 
 import numpy as np
@@ -8,9 +7,9 @@ import numpy as np
 from hierx.core import lanes
 from hierx.core.arrays import BoolArray, FloatArray, IntArray, Integer
 from hierx.core.compiler import inlined, kernel
-from hierx.core.lanes import WIDTH, Lanes, Stream, full, load, log, normal, sqrt, store, total, uniform
+from hierx.core.lanes import WIDTH, Lanes, Stream, full, load, log, normal, sqrt, store, total
+from hierx.core.student import FREEDOM, chi_square, peak_density
 
-FREEDOM = 6  # even, so that χ² is a sum of exponentials and the density needs no logarithm for each component
 PRIOR_DRAWS = 3.0  # a component's previous shape counts as this many draws, which keeps it from collapsing
 HEDGE_WIDTH, HEDGE_SHARE = 3.0, 0.2
 
@@ -88,11 +87,7 @@ class Mixture(NamedTuple):
 
     def heights(self) -> FloatArray:
         """Each component's weight times its density at its own centre."""
-        dimension = self.means.shape[1]
-        constant = (
-            math.gamma((FREEDOM + dimension) / 2) / math.gamma(FREEDOM / 2) / (FREEDOM * math.pi) ** (dimension / 2)
-        )
-        return constant * self.weights / self.factors.diagonal(axis1=1, axis2=2).prod(axis=1)
+        return peak_density(self.means.shape[1]) * self.weights / self.factors.diagonal(axis1=1, axis2=2).prod(axis=1)
 
     def log_density(self, z: FloatArray) -> FloatArray:
         padded = _padded(z, -z.shape[1] % WIDTH)
@@ -124,7 +119,7 @@ def _padded(z: FloatArray, extra: int) -> FloatArray:
 @inlined
 def draw_component(mean: FloatArray, factor: FloatArray, stream: Stream, z: FloatArray, row: Integer) -> None:
     """Eight draws from one component, into z[:, row:]."""
-    stretch = sqrt(-0.5 * FREEDOM / log(uniform(stream) * uniform(stream) * uniform(stream)))
+    stretch = sqrt(FREEDOM / chi_square(FREEDOM, stream))
     for i in range(mean.size):
         store(z, (i, row), normal(stream) * stretch)
     for i in range(mean.size - 1, -1, -1):

@@ -20,7 +20,7 @@ from hierx.core.stage2.state import (
     inverse_correlation,
     standardise,
 )
-from hierx.core.stage2.student import chi_square, factorise, freedom_for, solve_lower, solve_upper
+from hierx.core.student import chi_square, factorise, freedom_for, solve_lower, solve_upper
 
 
 class Sites(NamedTuple):

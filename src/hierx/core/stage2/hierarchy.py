@@ -11,7 +11,7 @@ from hierx.core.lanes import WIDTH
 from hierx.core.space import Space
 from hierx.core.stage2 import tree as moves
 from hierx.core.stage2.design import ParameterDesign, nested_runs
-from hierx.core.stage2.search import Search, regress
+from hierx.core.stage2.search import Search
 from hierx.core.stage2.state import MEAN, State, Z
 from hierx.core.stage2.tree import CURRENT, EFFECT, ESTIMATE, GIBBS, INTERCEPT, RESIDUAL_SD, SLOPES, VARIANCE, Tree
 
@@ -22,13 +22,12 @@ class Hierarchy:
     """Nested levels make one tree. Crossed levels make several, each updated given the others."""
 
     def __init__(self, design: ParameterDesign, state: State, rng: np.random.Generator) -> None:
-        self.design = design
+        self.design, self._rng = design, rng
         regression, z = design.regression, state.units[Z, :, design.index]
         n_units, n_params = state.units.shape[1:3]
         self.first_coefficient = RESIDUAL_SD + 1 + len(design.levels)
         self.first_flag = self.first_coefficient + regression.prior_sd.size
-        self.n_selectable = len(regression.selectable)
-        values = lanes.filled(0.0, 2, self.first_flag + self.n_selectable, WIDTH)
+        values = lanes.filled(0.0, 2, self.first_flag + len(regression.selectable), WIDTH)
         self.values = values[CURRENT]
 
         # Chains start apart: each from its own draw of the units, with SDs scattered around their spread.
@@ -54,9 +53,7 @@ class Hierarchy:
 
         self.runs = nested_runs(list(design.levels.values()))
         self.trees = [self._tree(run, values, n_units, n_params) for run in self.runs]
-        self.search = (
-            Search.of(regression, self.first_coefficient, len(self.trees[0].links)) if regression.terms else None
-        )
+        self.search = Search(regression, self.first_coefficient, self.trees[0]) if regression.terms else None
         self.held = np.zeros((n_units, SLOPES + 2 * n_params))  # the stand-in under which units stay put
         self.held[:, SLOPES + n_params + design.index] = 1
         self.carried: FloatArray | None = None  # the stand-in under which they follow, where that is worth its cost
@@ -116,7 +113,7 @@ class Hierarchy:
         for tree in self.trees:
             moves.begin(tree, state, self.held, GIBBS)
             if self.search and tree is self.trees[0] and turn % period == 0:
-                regress(self.search, tree, state.stream, 3 * self.n_selectable // 2)
+                self.search.regress(state.stream, self._rng)
             moves.propose(tree, state, self.held, GIBBS, adapt, z)
 
     def carry(self, state: State, z: FloatArray, adapt: float, evaluate: Callable[[FloatArray], FloatArray]) -> None:
@@ -136,7 +133,7 @@ class Hierarchy:
                 for move in plan:
                     moves.begin(tree, state, self.carried, move)
                     if self.search and move == moves.CARRY_COEFFICIENTS:
-                        regress(self.search, tree, state.stream, self.n_selectable)
+                        self.search.regress(state.stream, self._rng)
                     moves.propose(tree, state, self.carried, move, adapt, z)
                     moves.settle(tree, state, self.carried, move, adapt, z, evaluate(z))
 

@@ -1,17 +1,18 @@
 """Covariate selection and coefficients, with coefficients, intercept and group effects integrated out."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from hierx.core import lanes
-from hierx.core.arrays import BoolArray, FloatArray, IntArray, Integer
-from hierx.core.compiler import allocating, inlined, inner
-from hierx.core.lanes import WIDTH, Lanes, Stream, full, load, log, normal, store, uniform
+from hierx.core.arrays import FloatArray, IntArray
+from hierx.core.compiler import allocating, inner
+from hierx.core.lanes import WIDTH, Stream, full, load, normal, sqrt, store, where
 from hierx.core.stage2.covariates import Regression
+from hierx.core.stage2.subsets import Subsets, walk
 from hierx.core.stage2.tree import (
     BASE,
-    CURRENT,
     GAIN,
     PARENT,
     PRECISION,
@@ -23,243 +24,156 @@ from hierx.core.stage2.tree import (
     TARGET,
     Tree,
 )
+from hierx.core.student import factorise, solve_lower, solve_upper
 
-FIRST_COLUMN, END_COLUMN, GROUP, INCREMENT = range(4)  # columns of Search.terms
-SWAP_SHARE = 0.25
+BLOCK = 20  # terms that are searched together, at a cost that grows as its cube; the others' coefficients are held
+RUN = 40  # nodes
+RIDGE = 1e-12  # relative; it keeps rounding from making the matrix indefinite where columns are collinear
 
 
-class Search(NamedTuple):
+class Block(NamedTuple):
+    terms: IntArray  # selectable ones
+    places: IntArray  # where each term's columns start among the block's, and where the last one's end
+    columns: IntArray  # those that are always in, then those of the terms
+
+
+class Search:
     """In Tree.values, the coefficients start at `first_row`, and each selectable term's flag follows them."""
 
-    first_row: int
-    n_always: int  # the columns that are always in come first
-    columns: FloatArray  # [column, unit]
-    prior_sd: FloatArray
-    terms: IntArray  # [selectable term, 4]
-    table_starts: IntArray  # [group]
-    log_priors: FloatArray  # the groups' tables, end to end
-    passed: FloatArray  # [column, node, chain]: each column passed up the tree; the last is the response
-    products: FloatArray  # [column, column, chain]: x′ Σ⁻¹ x, computed as needed
-    known: BoolArray
+    def __init__(self, regression: Regression, first_row: int, tree: Tree) -> None:
+        self._tree, self._columns, self._prior_sd = tree, np.ascontiguousarray(regression.columns), regression.prior_sd
+        self._coefficients, self._flags = np.split(tree.values[PROPOSED, first_row:], [self._prior_sd.size])
+        self._subsets = Subsets.of(regression.groups)
+        self._always = np.arange(sum(len(term.labels) for term in regression.always))
+        ends = self._always.size + np.cumsum([len(term.labels) for term in regression.selectable], dtype=int)
+        self._own = [
+            np.arange(end - len(term.labels), end) for term, end in zip(regression.selectable, ends, strict=True)
+        ]
+        self._whole = self._block(np.arange(len(ends))) if len(ends) <= BLOCK else None
+        widest = self._always.size + sum(sorted(own.size for own in self._own)[-BLOCK:])
+        self._whitened = lanes.empty(widest + 3, len(tree.links), WIDTH)
 
-    @classmethod
-    def of(cls, regression: Regression, first_row: int, n_nodes: int) -> "Search":
-        n_always = column = sum(len(term.labels) for term in regression.always)
-        terms = []
-        for position, group in enumerate(regression.groups):
-            for term, increment in zip(group.terms, group.increments, strict=True):
-                terms.append((column, column + len(term.labels), position, increment))
-                column += len(term.labels)
-        tables = [group.log_prior for group in regression.groups]
-        return cls(
-            first_row,
-            n_always,
-            np.ascontiguousarray(regression.columns),
-            regression.prior_sd,
-            np.array(terms, dtype=np.int64).reshape(-1, 4),
-            np.cumsum([0] + [table.size for table in tables])[:-1],
-            np.concatenate([np.empty(0), *tables]),
-            lanes.empty(column + 1, n_nodes, WIDTH),
-            lanes.empty(column + 1, column + 1, WIDTH),
-            np.zeros((column + 1, column + 1), dtype=bool),
-        )
+    def _block(self, terms: IntArray) -> Block:
+        parts = [self._always, *(self._own[term] for term in terms.tolist())]
+        return Block(terms, np.cumsum([part.size for part in parts]), np.concatenate(parts))
 
+    def _blocks(self, rng: np.random.Generator) -> Sequence[Block]:
+        if self._whole:
+            return [self._whole]
+        count = -(-len(self._own) // BLOCK)
+        parts = np.array_split(rng.permutation(len(self._own)), count)
+        return [self._block(parts[position]) for position in rng.permutation(count).tolist()]
 
-@inner
-def _pass_up(search: Search, tree: Tree) -> None:
-    passed, nodes, n_units, root, response = (
-        search.passed,
-        tree.nodes,
-        tree.starts[1],
-        tree.starts[-1],
-        search.prior_sd.size,
-    )
-    residual_sd = load(tree.values, (CURRENT, RESIDUAL_SD))
-    for unit in range(n_units):
-        store(passed, (response, unit), load(nodes, (TARGET, unit)) - residual_sd * load(nodes, (SHIFT, unit)))
-    for column in range(response + 1):
-        if column < response:
-            coefficient = load(tree.values, (CURRENT, search.first_row + column))
-            for unit in range(n_units):
-                store(passed, (column, unit), search.columns[column, unit])
-                store(
-                    passed,
-                    (response, unit),
-                    load(passed, (response, unit)) + coefficient * search.columns[column, unit],
-                )
-        for node in range(n_units, root + 1):
-            store(passed, (column, node), 0.0)
-        for node in range(root):
-            gain, parent = load(nodes, (GAIN, node)), tree.links[node, PARENT]
-            kept = gain if node < n_units else 1.0 - gain * load(nodes, (PRECISION, node))
-            store(passed, (column, parent), load(passed, (column, parent)) + kept * load(passed, (column, node)))
-    store(
-        passed,
-        (response, root),
-        load(passed, (response, root)) + tree.constants[PRIOR_PRECISION] * tree.constants[PRIOR_MEAN],
-    )
-    search.known[:] = False
-
-
-@inlined
-def _weighted_dot(nodes: FloatArray, passed: FloatArray, first: int, second: int, start: int, end: int) -> Lanes:
-    """Σ gain · passed[first] · passed[second] over these nodes, in two sums that do not wait for each other."""
-    even = odd = full(0.0)
-    for node in range(start, end):
-        even, odd = odd, even + load(nodes, (GAIN, node)) * load(passed, (first, node)) * load(passed, (second, node))
-    return even + odd
-
-
-@inner
-def _factorise(
-    search: Search, nodes: FloatArray, chain: int, active: IntArray, start: Integer, end: int, factor: FloatArray
-) -> None:
-    """Rows start to end of the Cholesky factor L of the active coefficients' posterior precision.
-
-    factor[row, −2] is L⁻¹ x′ Σ⁻¹ y, and factor[row, −1] the log marginal likelihood of the columns so far.
-    """
-    passed, products, known, n_units, response = (
-        search.passed,
-        search.products,
-        search.known,
-        search.columns.shape[1],
-        search.prior_sd.size,
-    )
-    for row in range(start, end):
-        column = active[row]
-        for position in range(row + 2):
-            other = active[position] if position <= row else response
-            if not known[column, other]:
-                product = _weighted_dot(nodes, passed, column, other, 0, n_units)
-                product -= _weighted_dot(nodes, passed, column, other, n_units, passed.shape[1])
-                store(products, (column, other), product)
-                store(products, (other, column), product)
-                known[column, other] = known[other, column] = True
-            value = products[column, other, chain]
-            if position < row:
-                for k in range(position):
-                    value -= factor[row, k] * factor[position, k]
-                factor[row, position] = value * factor[position, position]
-            elif position == row:
-                for k in range(row):
-                    value -= factor[row, k] * factor[row, k]
-                factor[row, row] = 1 / np.sqrt(
-                    max(value, 0.0) + 1 / search.prior_sd[column] ** 2
-                )  # kept as its inverse
-            else:
-                for k in range(row):
-                    value -= factor[row, k] * factor[k, -2]
-                factor[row, -2] = value * factor[row, row]
-        gain = 0.5 * factor[row, -2] ** 2 + np.log(factor[row, row] / search.prior_sd[column])
-        factor[row, -1] = gain + (factor[row - 1, -1] if row else 0.0)
-
-
-@inner
-def _pick(flags: FloatArray, chain: int, state: float, chance: float) -> int:
-    """A uniformly chosen term whose flag equals `state`, or −1."""
-    count = 0
-    for term in range(flags.shape[0]):
-        count += flags[term, chain] == state
-    wanted = int(chance * count)
-    for term in range(flags.shape[0]):
-        wanted -= flags[term, chain] == state
-        if wanted < 0:
-            return term
-    return -1
+    def regress(self, stream: Stream, rng: np.random.Generator) -> None:
+        """After `begin`: choose terms and draw their coefficients, into the tree's proposal. It is reversible."""
+        for block in self._blocks(rng):
+            regression = self._columns, self._prior_sd, self._coefficients, self._flags
+            _regress(self._subsets, block, *regression, self._whitened, self._tree, stream)
 
 
 @allocating
-def regress(search: Search, tree: Tree, stream: Stream, n_steps: int) -> None:
-    """After `begin`: flip and swap terms, then draw the coefficients, into the tree's proposal. It is reversible."""
-    _pass_up(search, tree)
-    terms, nodes, n_columns = search.terms, tree.nodes, search.prior_sd.size
-    coefficients = tree.values[PROPOSED, search.first_row : search.first_row + n_columns]
-    flags = tree.values[PROPOSED, search.first_row + n_columns :]
-    chances = np.empty((max(n_steps, n_columns), 5, WIDTH))
-    for step in range(chances.shape[0]):
-        for slot in range(3):
-            store(chances, (step, slot), uniform(stream))
-        store(chances, (step, 3), log(uniform(stream)))
-        store(chances, (step, 4), normal(stream))
-    active, factors = np.empty((2, n_columns), np.int64), np.empty((2, n_columns, n_columns + 2))
-    codes = np.empty(search.table_starts.size, np.int64)
-    for chain in range(WIDTH):
-        now, size = 0, search.n_always
-        for column in range(size):
-            active[now, column] = column
-        for group in range(codes.size):
-            codes[group] = search.table_starts[group]
-        for term in range(terms.shape[0]):
-            if flags[term, chain]:
-                codes[terms[term, GROUP]] += terms[term, INCREMENT]
-                for column in range(terms[term, FIRST_COLUMN], terms[term, END_COLUMN]):
-                    active[now, size] = column
-                    size += 1
-        _factorise(search, nodes, chain, active[now], np.int64(0), size, factors[now])
-        for step in range(n_steps):
-            if chances[step, 0, chain] < SWAP_SHARE:
-                leaving, entering = (
-                    _pick(flags, chain, 1.0, chances[step, 1, chain]),
-                    _pick(flags, chain, 0.0, chances[step, 2, chain]),
-                )
-                if min(leaving, entering) < 0:
-                    continue
-            else:
-                term = int(chances[step, 1, chain] * terms.shape[0])
-                leaving, entering = (term, -1) if flags[term, chain] else (-1, term)
-            log_ratio = _recode(search, codes, leaving, entering)
-            trial, length, common = now, size, size  # a term that only enters is tried in the rows past the end
-            if leaving >= 0:
-                trial, length = 1 - now, 0
-                for position in range(size):
-                    column = active[now, position]
-                    if terms[leaving, FIRST_COLUMN] <= column < terms[leaving, END_COLUMN]:
-                        common = min(common, position)
-                    else:
-                        active[trial, length] = column
-                        length += 1
-                for row in range(common):
-                    for k in range(-2, row + 1):
-                        factors[trial, row, k] = factors[now, row, k]
-            if entering >= 0:
-                for column in range(terms[entering, FIRST_COLUMN], terms[entering, END_COLUMN]):
-                    active[trial, length] = column
-                    length += 1
-            _factorise(search, nodes, chain, active[trial], common, length, factors[trial])
-            log_ratio += (factors[trial, length - 1, -1] if length else 0.0) - (
-                factors[now, size - 1, -1] if size else 0.0
-            )
-            if log_ratio > chances[step, 3, chain]:
-                now, size = trial, length
-                for term in (leaving, entering):
-                    if term >= 0:
-                        flags[term, chain] = term == entering
-            else:
-                _recode(search, codes, entering, leaving)
-        for column in range(n_columns):
-            coefficients[column, chain] = 0.0
-        for row in range(size - 1, -1, -1):
-            value = factors[now, row, -2] + chances[row, 4, chain]
-            for later in range(row + 1, size):
-                value -= factors[now, later, row] * coefficients[active[now, later], chain]
-            coefficients[active[now, row], chain] = value * factors[now, row, row]
-    for column in range(n_columns):
-        change = load(coefficients, column) - load(tree.values, (CURRENT, search.first_row + column))
-        for unit in range(tree.starts[1]):
-            store(nodes, (BASE, unit), load(nodes, (BASE, unit)) + change * search.columns[column, unit])
-            store(nodes, (TARGET, unit), load(nodes, (TARGET, unit)) - change * search.columns[column, unit])
+def _regress(
+    subsets: Subsets,
+    block: Block,
+    columns: FloatArray,
+    prior_sd: FloatArray,
+    coefficients: FloatArray,
+    flags: FloatArray,
+    whitened: FloatArray,
+    tree: Tree,
+    stream: Stream,
+) -> None:
+    """Coefficients are in prior SDs here, so their prior precision is the identity."""
+    nodes, size, n_units = tree.nodes, block.columns.size, tree.starts[1]
+    residual_sd = load(tree.values, (PROPOSED, RESIDUAL_SD))
+    for unit in range(n_units):
+        response = load(nodes, (TARGET, unit)) - residual_sd * load(nodes, (SHIFT, unit))
+        for place, column in enumerate(block.columns):
+            store(whitened, (place, unit), prior_sd[column] * columns[column, unit])
+            response += load(coefficients, column) * columns[column, unit]
+        store(whitened, (size, unit), response)
+    _whiten(tree, whitened, size)
+    products, matrix = np.empty((size + 1, size + 1, WIDTH)), np.empty((size + 1, size + 1, WIDTH))
+    _multiply(whitened, products, matrix)
+    if block.terms.size:
+        walk(subsets, block.terms, block.places, matrix, flags, stream)
+
+    present, factor, draw = np.ones((size, WIDTH)), np.empty((size, size, WIDTH)), np.empty((size, WIDTH))
+    for member, term in enumerate(block.terms):
+        for place in range(block.places[member], block.places[member + 1]):
+            store(present, place, load(flags, term))
+    for row in range(size):
+        for other in range(row + 1):
+            both = load(present, row) * load(present, other) > 0.0
+            store(factor, (row, other), where(both, load(products, (row, other)), 1.0 * (row == other)))
+        store(draw, row, load(present, row) * load(products, (size, row)))
+    factorise(factor)
+    solve_lower(factor, draw)
+    for row in range(size):
+        store(draw, row, load(draw, row) + normal(stream))
+    solve_upper(factor, draw)
+    for place, column in enumerate(block.columns):
+        new = load(present, place) * prior_sd[column] * load(draw, place)
+        store(draw, place, new - load(coefficients, column))
+        store(coefficients, column, new)
+    for unit in range(n_units):
+        change = full(0.0)
+        for place, column in enumerate(block.columns):
+            change += load(draw, place) * columns[column, unit]
+        store(nodes, (BASE, unit), load(nodes, (BASE, unit)) + change)
+        store(nodes, (TARGET, unit), load(nodes, (TARGET, unit)) - change)
 
 
 @inner
-def _recode(search: Search, codes: IntArray, leaving: int, entering: int) -> float:
-    """Update the groups' codes, and return the change in the log prior. A term of −1 is none."""
-    change = 0.0
-    for group in range(codes.size):
-        change -= search.log_priors[codes[group]]
-    if leaving >= 0:
-        codes[search.terms[leaving, GROUP]] -= search.terms[leaving, INCREMENT]
-    if entering >= 0:
-        codes[search.terms[entering, GROUP]] += search.terms[entering, INCREMENT]
-    for group in range(codes.size):
-        change += search.log_priors[codes[group]]
-    return change
+def _whiten(tree: Tree, values: FloatArray, response: int) -> None:
+    """Turn values[column, unit] into values[column, node], whose plain products are x′ Σ⁻¹ x.
+
+    A node's value is its distance from its parent, where each is the weighted mean of what lies below. Unlike the
+    usual difference of two sums, this keeps its precision when an SD is near zero.
+    """
+    nodes, links, starts, root = tree.nodes, tree.links, tree.starts, tree.starts[-1]
+    share, scale = len(values) - 2, len(values) - 1
+    for layer in range(starts.size):
+        sd = load(tree.values, (PROPOSED, tree.sd_rows[min(layer, starts.size - 2)]))
+        variance = sd * sd if layer < starts.size - 1 else full(1.0 / tree.constants[PRIOR_PRECISION])
+        for node in range(starts[layer], root + 1 if layer == starts.size - 1 else starts[layer + 1]):
+            weight = 1.0 / (1.0 / load(nodes, (PRECISION, node)) + variance) if layer else load(nodes, (GAIN, node))
+            store(values, (share, node), weight / load(nodes, (PRECISION, links[node, PARENT])))
+            store(values, (scale, node), sqrt(weight))
+    for column in range(response + 1):
+        for node in range(starts[1], root + 1):
+            store(values, (column, node), 0.0)
+        for node in range(np.uint64(root)):
+            parent = (column, np.uint64(links[node, PARENT]))
+            store(values, parent, load(values, parent) + load(values, (share, node)) * load(values, (column, node)))
+        for node in range(np.uint64(root)):
+            distance = load(values, (column, node)) - load(values, (column, np.uint64(links[node, PARENT])))
+            store(values, (column, node), load(values, (scale, node)) * distance)
+        distance = load(values, (column, root)) - tree.constants[PRIOR_MEAN] * (column == response)
+        store(values, (column, root), load(values, (scale, root)) * distance)
+
+
+@inner
+def _multiply(values: FloatArray, products: FloatArray, copy: FloatArray) -> None:
+    """The lower triangle of I + values values′, four sums at a time, over runs of nodes that stay in the cache."""
+    for row in range(len(products)):
+        for other in range(row + 1):
+            store(products, (row, other), 1.0 * (row == other))
+    for start in range(0, values.shape[1], RUN):
+        for row in range(len(products)):
+            for first in range(0, row + 1, 4):
+                others = first, min(first + 1, row), min(first + 2, row), min(first + 3, row)
+                a = b = c = d = full(0.0)
+                for node in range(np.uint64(start), np.uint64(min(start + RUN, values.shape[1]))):
+                    own = load(values, (row, node))
+                    a += own * load(values, (others[0], node))
+                    b += own * load(values, (others[1], node))
+                    c += own * load(values, (others[2], node))
+                    d += own * load(values, (others[3], node))
+                for other in range(first, min(first + 4, row + 1)):
+                    store(products, (row, other), load(products, (row, other)) + a)
+                    a, b, c = b, c, d
+    for row in range(len(products)):
+        for other in range(row + 1):
+            store(copy, (row, other), load(products, (row, other)) * (1.0 + RIDGE * (row == other)))
+            store(products, (row, other), load(copy, (row, other)))

@@ -1,7 +1,5 @@
 """Unbiased estimates of a fold's likelihood given everything else, in each state of the chains."""
 
-import math
-
 import numpy as np
 
 from hierx.core.arrays import FloatArray, IntArray, log_sum_exp
@@ -12,7 +10,7 @@ from hierx.core.stage2.chains import Chains
 from hierx.core.stage2.cohort import Cohort, LogFit
 from hierx.core.stage2.sites import learn_sites
 from hierx.core.stage2.state import Z
-from hierx.core.stage2.student import FREEDOM, chi_square, factorise, solve_lower, solve_upper
+from hierx.core.student import FREEDOM, chi_square, factorise, peak_density, solve_lower, solve_upper
 from hierx.core.validation.predictive import Predictive, States
 
 CANDIDATES = 8  # for each unit, path and state
@@ -45,8 +43,6 @@ class FoldLikelihood:
             ]
             least_spread = 0.02 * np.array([fit.sketch.std(axis=1) for fit in cohort.fits])
             self._sites = learn_sites(lambda rows: log_fit(rows, self.nuisance), visited, least_spread)[0]
-        size, freedom = self.free.size, FREEDOM
-        self._constant = math.gamma((freedom + size) / 2) / math.gamma(freedom / 2) / (freedom * math.pi) ** (size / 2)
         self._fitted: dict[int, Mixture] = {}
 
     def _proposal(self, unit: int) -> Mixture:
@@ -114,7 +110,7 @@ class FoldLikelihood:
                 guided,
             )
             log_density = np.log(
-                0.5 * (np.exp(proposal.log_density(rows[self.free])) + guided.ravel() * self._constant)
+                0.5 * (np.exp(proposal.log_density(rows[self.free])) + guided.ravel() * peak_density(self.free.size))
             )
         if unit not in self._bound:
             self._bound[unit] = self.cohort.log_fit(np.array([unit]))

@@ -1,10 +1,17 @@
-"""Multivariate t proposals whose precision differs from lane to lane. Matrices are [row, column, lane]."""
+"""Multivariate t and normal draws whose precision may differ from lane to lane. Matrices are [row, column, lane]."""
+
+import math
 
 from hierx.core.arrays import FloatArray
 from hierx.core.compiler import inlined
 from hierx.core.lanes import Lanes, Stream, full, load, log, sqrt, store, uniform
 
-FREEDOM = 6
+FREEDOM = 6  # even, so that χ² is a sum of exponentials and a mixture's density needs no logarithm for each component
+
+
+def peak_density(size: int) -> float:
+    """A standard t's density at its centre."""
+    return float(math.gamma((FREEDOM + size) / 2) / math.gamma(FREEDOM / 2) / (FREEDOM * math.pi) ** (size / 2))
 
 
 @inlined
