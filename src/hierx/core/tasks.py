@@ -135,7 +135,7 @@ class Runner:
         if validation:
             return validation
         scoring = Scoring(
-            analysis.cohort, population.design, population.settings, options, fit.route, fit.sweeps_per_draw
+            analysis.cohort, population.design, population.settings, options, fit.route, fit.sweeps_per_draw, fit.z
         )
         (first,) = yield from self._score(reweight_folds, scoring, {f"{key}-0": folds}, 2 * fit.seconds)
         refits = {f"{key}-{number}": some for number, some in enumerate(first.refits(), 1)}

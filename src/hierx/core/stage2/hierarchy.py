@@ -111,10 +111,15 @@ class Hierarchy:
             return
         period = 4 if carried_often else round(2 / self.effort)  # the search costs more than all the rest
         for tree in self.trees:
-            moves.begin(tree, state, self.held, GIBBS)
-            if self.search and tree is self.trees[0] and turn % period == 0:
-                self.search.regress(state.stream, self._rng)
-            moves.propose(tree, state, self.held, GIBBS, adapt, z)
+            begun = tree is self.trees[0] and turn % period == 0 and self._regress(state, self.held, GIBBS)
+            moves.propose(tree, state, self.held, GIBBS, adapt, z, begun)
+
+    def _regress(self, state: State, stand_in: FloatArray, move: int) -> bool:
+        """Begin a move of the first tree with new coefficients, if there are any."""
+        if self.search:
+            moves.begin(self.trees[0], state, stand_in, move)
+            self.search.regress(state.stream, self._rng)
+        return self.search is not None
 
     def carry(self, state: State, z: FloatArray, adapt: float, evaluate: Callable[[FloatArray], FloatArray]) -> None:
         """The moves in which units follow their population, which let small SDs mix: `effort` rounds for each sweep."""
@@ -131,10 +136,8 @@ class Hierarchy:
                 if self.search and tree is self.trees[0]:
                     plan.append(moves.CARRY_COEFFICIENTS)
                 for move in plan:
-                    moves.begin(tree, state, self.carried, move)
-                    if self.search and move == moves.CARRY_COEFFICIENTS:
-                        self.search.regress(state.stream, self._rng)
-                    moves.propose(tree, state, self.carried, move, adapt, z)
+                    begun = move == moves.CARRY_COEFFICIENTS and self._regress(state, self.carried, move)
+                    moves.propose(tree, state, self.carried, move, adapt, z, begun)
                     moves.settle(tree, state, self.carried, move, adapt, z, evaluate(z))
 
     def sd_rows(self) -> IntArray:

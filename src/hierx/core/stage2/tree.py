@@ -218,8 +218,12 @@ def _walk_sds(tree: Tree, state: State, stand_in: FloatArray, move: int, adapt: 
 
 
 @kernel
-def propose(tree: Tree, state: State, stand_in: FloatArray, move: int, adapt: float, z: FloatArray) -> None:
+def propose(
+    tree: Tree, state: State, stand_in: FloatArray, move: int, adapt: float, z: FloatArray, begun: bool
+) -> None:
     """Change the SDs or the innovations, and write where that takes the units into z. A Gibbs step ends here."""
+    if not begun:  # a second call from Python would cost as much as the work
+        begin(tree, state, stand_in, move)
     nodes, units, n_units, root = tree.nodes, state.units, tree.starts[1], tree.starts[-1]
     if move in (GIBBS, CARRY_SDS):
         _walk_sds(tree, state, stand_in, move, adapt)

@@ -11,7 +11,7 @@ from hierx.core.stage2.cohort import Cohort, LogFit
 from hierx.core.stage2.sites import learn_sites
 from hierx.core.stage2.state import Z
 from hierx.core.student import FREEDOM, chi_square, factorise, peak_density, solve_lower, solve_upper
-from hierx.core.validation.predictive import Predictive, States
+from hierx.core.validation.predictive import Predictive
 
 CANDIDATES = 8  # for each unit, path and state
 STORED_CANDIDATES = 48  # where there is no likelihood, and they come from the pool
@@ -26,21 +26,19 @@ class FoldLikelihood:
     """
 
     def __init__(
-        self, cohort: Cohort, chains: Chains, states: States, is_joint_model: bool, rng: np.random.Generator
+        self, cohort: Cohort, chains: Chains, z: FloatArray, is_joint_model: bool, rng: np.random.Generator
     ) -> None:
-        """Proposals are fitted to the units' draws in `states`, which must not be used again."""
+        """Proposals are fitted to z[unit, parameter, draw], from an earlier run of the same fit."""
         self.cohort, self.rng, self.free = cohort, rng, chains.free
         self.varying = [int(index) for index in np.flatnonzero(chains.has_residual)]
         self.held = np.flatnonzero(chains.modelled & ~chains.has_residual)
         self.nuisance = (~chains.modelled).astype(float)
         self._bound: dict[int, LogFit] = {}
-        self._states = states if is_joint_model else None
+        self._z = z if is_joint_model else None
         if cohort.model.has_likelihood:
-            log_fit, z = cohort.log_fit(np.arange(len(cohort))), states.units[Z]
-            visited = [
-                np.ascontiguousarray(z[..., start : start + WIDTH])
-                for start in range(0, z.shape[2], z.shape[2] // (3 * WIDTH) * WIDTH)
-            ]
+            log_fit = cohort.log_fit(np.arange(len(cohort)))
+            starts = np.linspace(0, z.shape[2] - WIDTH, 4).astype(int)
+            visited = [np.ascontiguousarray(z[..., start : start + WIDTH]) for start in starts]
             least_spread = 0.02 * np.array([fit.sketch.std(axis=1) for fit in cohort.fits])
             self._sites = learn_sites(lambda rows: log_fit(rows, self.nuisance), visited, least_spread)[0]
         self._fitted: dict[int, Mixture] = {}
@@ -50,29 +48,29 @@ class FoldLikelihood:
             outline = self.cohort.fits[unit].outline
             assert outline
             proposal = outline.marginal(self.free)
-            if self._states:
-                z = self._states.units[Z, unit, self.free]
+            if self._z is not None:
+                z = self._z[unit, self.free]
                 proposal = Mixture.fitted(z, np.full(z.shape[1], 1 / z.shape[1]), 3, self.rng).joined(proposal, 0.15)
             proposal = proposal.hedged(self.nuisance[self.free] > 0)
             self._fitted[unit] = proposal
         return self._fitted[unit]
 
-    def estimate(self, states: States, fold: IntArray, keep_current: bool) -> tuple[FloatArray, FloatArray]:
-        """The log estimate [state], and a draw from each unit's predictive, [unit, parameter, state]."""
-        members = [int(unit) for unit in fold]
-        predictive, n_paths = Predictive(states, members), 1 if len(members) == 1 else PATHS
-        predicted = np.array([predictive.draw(unit, self.rng) for unit in members])
-        total = np.zeros((n_paths, predicted.shape[2]))
+    def estimate(self, predictive: Predictive, keep_current: bool) -> FloatArray:
+        """The log estimate, [state]. It puts the fold's units back into `predictive`."""
+        members = list(predictive.planes)
+        n_paths = 1 if len(members) == 1 else PATHS
+        total = np.zeros((n_paths, predictive.states.inverse_sd.shape[1]))
         for unit in members:
             moments = predictive.moments(unit, n_paths)
-            z, log_weight = self._candidates(unit, states.units[Z, unit], moments, keep_current)
+            z, log_weight = self._candidates(unit, predictive.planes[unit][Z], moments, keep_current)
             log_weight += predictive.log_density(*moments, z, self.varying)
             total += log_sum_exp(log_weight, axis=0) - np.log(len(log_weight))
             if unit != members[-1]:
                 chosen = np.argmax(log_weight + self.rng.gumbel(size=log_weight.shape), axis=0)
                 chosen[0] *= not keep_current
                 predictive.add(unit, np.take_along_axis(z, chosen[None, None], axis=1)[:, 0])
-        return log_sum_exp(total, axis=0) - np.log(n_paths), predicted
+        estimate: FloatArray = log_sum_exp(total, axis=0) - np.log(n_paths)
+        return estimate
 
     def _candidates(
         self, unit: int, current: FloatArray, moments: tuple[FloatArray, FloatArray], keep_current: bool

@@ -11,8 +11,8 @@ from hierx.core.arrays import FloatArray, IntArray
 from hierx.core.lanes import WIDTH
 from hierx.core.validation.estimates import LogEstimate, bridged, ladder
 from hierx.core.validation.parts import Evidence
-from hierx.core.validation.predictive import THINNING
 from hierx.core.validation.sampler import FIRST_STATES, MAX_STATES, FoldSampler
+from hierx.core.validation.states import THINNING
 
 MAX_RUNGS = 40
 

@@ -22,11 +22,6 @@ class Evidence:
     values: FloatArray = field(default_factory=lambda: np.empty(0))
     predicted: list[FloatArray] = field(default_factory=list)
 
-    def add(self, log_likelihood: FloatArray, predicted: FloatArray) -> None:
-        if self.values.size < PREDICTED_DRAWS:
-            self.predicted.append(predicted)
-        self.values = np.append(self.values, log_likelihood)
-
     @property
     def states(self) -> int:
         return self.values.size // WIDTH

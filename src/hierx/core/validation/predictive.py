@@ -1,62 +1,11 @@
 """What the other units predict for a unit, in each of many states of the chains."""
 
-from dataclasses import dataclass
-
 import numpy as np
 
 from hierx.core.arrays import FloatArray
-from hierx.core.stage2 import tree as moves
-from hierx.core.stage2.chains import Chains
 from hierx.core.stage2.state import MEAN, OFFSET, ROOT_PRECISION
-from hierx.core.stage2.tree import GIBBS, PARENT, PRECISION, PRIOR_PRECISION, Tree
-
-THINNING = 3
-
-
-@dataclass(frozen=True, eq=False)
-class Messages:
-    """One parameter's tree after its upward pass, in each state: [node, state]."""
-
-    tree: Tree
-    variances: FloatArray  # [layer, state]
-    precision: FloatArray
-    information: FloatArray
-    gain: FloatArray
-    base: FloatArray
-    target: FloatArray
-
-
-@dataclass(frozen=True, eq=False)
-class States:
-    """The last axis is the state; every eighth one is from the same chain."""
-
-    units: FloatArray  # [plane, unit, parameter, state]
-    inverse_sd: FloatArray
-    whitener: FloatArray
-    messages: list[Messages]
-
-
-def record(chains: Chains, count: int) -> States:
-    """Advance the chains, and keep `count` states of each."""
-    # Correlated residuals tie the parameters' trees together, so there the group effects stay as they were drawn.
-    collapsed = [each for each in chains.hierarchies if each.design.residual and not chains.state.whitener.size]
-    kept: list[list[FloatArray]] = []
-    for _ in range(count):
-        for _ in range(THINNING):
-            chains.sweep()
-        state = chains.state
-        parts = [state.units.copy(), state.inverse_sd.copy(), state.whitener.copy()]
-        for hierarchy in collapsed:
-            tree = hierarchy.trees[0]
-            moves.begin(tree, state, hierarchy.held, GIBBS)
-            parts += [tree.nodes[PRECISION : moves.TARGET + 1].copy(), hierarchy.values[tree.sd_rows] ** 2]
-        kept.append(parts)
-    units, inverse_sd, whitener, *trees = (np.concatenate(part, axis=-1) for part in zip(*kept, strict=True))
-    messages = [
-        Messages(each.trees[0], variances, *nodes)
-        for each, nodes, variances in zip(collapsed, trees[::2], trees[1::2], strict=True)
-    ]
-    return States(units, inverse_sd, whitener, messages)
+from hierx.core.stage2.tree import BASE, GAIN, INFORMATION, PARENT, PRECISION, PRIOR_PRECISION, TARGET
+from hierx.core.validation.states import Messages, States
 
 
 class Belief:
@@ -74,7 +23,7 @@ class Belief:
         return path[1:]
 
     def _below(self, node: int) -> tuple[FloatArray, FloatArray]:
-        return self._changed.get(node) or (self.messages.precision[node], self.messages.information[node])
+        return self._changed.get(node) or (self.messages.at(PRECISION, node), self.messages.at(INFORMATION, node))
 
     def _send(self, unit: int, precision: FloatArray, information: FloatArray) -> None:
         """Add this to the unit's message, and pass the change up."""
@@ -86,11 +35,11 @@ class Belief:
                 precision, information = after[0] * new - before[0] * old, after[1] * new - before[1] * old
 
     def remove(self, unit: int) -> None:
-        gain = self.messages.gain[unit]
-        self._send(unit, -gain, -gain * self.messages.target[unit])
+        gain = self.messages.at(GAIN, unit)
+        self._send(unit, -gain, -gain * self.messages.at(TARGET, unit))
 
     def add(self, unit: int, z: FloatArray, precision: FloatArray) -> None:
-        self._send(unit, precision, precision * (z - self.messages.base[unit]))
+        self._send(unit, precision, precision * (z - self.messages.at(BASE, unit)))
 
     def predict(self, unit: int) -> tuple[FloatArray, FloatArray]:
         """The mean and variance of the unit's own mean."""
@@ -103,7 +52,7 @@ class Belief:
             shrink = 1 / (1 + precision * self.messages.variances[layer])
             gain = self.messages.variances[layer] * shrink
             mean, variance = shrink * mean + gain * information, gain + shrink**2 * variance
-        return mean + self.messages.base[unit], variance
+        return mean + self.messages.at(BASE, unit), variance
 
 
 class Predictive:
@@ -113,7 +62,7 @@ class Predictive:
     """
 
     def __init__(self, states: States, fold: list[int]) -> None:
-        self.states = states
+        self.states, self.planes = states, {unit: states.of(unit) for unit in fold}
         self._beliefs = {messages.tree.parameter: Belief(messages) for messages in states.messages}
         for belief in self._beliefs.values():
             for unit in fold:
@@ -121,7 +70,7 @@ class Predictive:
 
     def moments(self, unit: int, n_paths: int) -> tuple[FloatArray, FloatArray]:
         """The mean and inverse SD. The latter is 0 for a parameter with no residual."""
-        units = self.states.units[:, unit]
+        units = self.planes[unit]
         planes = units[MEAN] + units[OFFSET], units[ROOT_PRECISION] * self.states.inverse_sd
         mean, inverse_sd = (np.repeat(plane[:, None], n_paths, axis=1) for plane in planes)
         for parameter, belief in self._beliefs.items():
@@ -130,7 +79,7 @@ class Predictive:
         return mean, inverse_sd
 
     def add(self, unit: int, z: FloatArray) -> None:
-        precision = (self.states.units[ROOT_PRECISION, unit] * self.states.inverse_sd) ** 2
+        precision = (self.planes[unit][ROOT_PRECISION] * self.states.inverse_sd) ** 2
         for parameter, belief in self._beliefs.items():
             belief.add(unit, z[parameter], precision[parameter])
 

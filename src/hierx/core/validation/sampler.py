@@ -6,7 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
-from hierx.core.arrays import IntArray
+from hierx.core.arrays import FloatArray, IntArray
 from hierx.core.randomness import generator
 from hierx.core.stage2.chains import Chains, Route
 from hierx.core.stage2.cohort import Cohort
@@ -15,8 +15,9 @@ from hierx.core.stage2.fit import FitSettings
 from hierx.core.stage2.shortcuts import simplified
 from hierx.core.study import CrossValidation
 from hierx.core.validation.likelihood import FoldLikelihood
-from hierx.core.validation.parts import Evidence
-from hierx.core.validation.predictive import record
+from hierx.core.validation.parts import PREDICTED_DRAWS, Evidence
+from hierx.core.validation.predictive import Predictive
+from hierx.core.validation.states import Recorder
 
 # These count states of each chain.
 BATCH = 128
@@ -38,6 +39,7 @@ class Scoring:
     options: CrossValidation
     route: Route  # on which the full fit passed its checks
     sweeps_per_draw: float  # in that fit
+    z: FloatArray  # [unit, parameter, draw], from that fit
 
 
 class FoldSampler:
@@ -51,12 +53,11 @@ class FoldSampler:
         self._scoring, self._stream = scoring, stream
         self.chains = Chains(fitted, design, scoring.route, self.rng)
         self.chains.warm_up()
-        self.settle(int(2 * scoring.sweeps_per_draw))
+        self.settle(int(3 * scoring.sweeps_per_draw))
         for hierarchy in self.chains.hierarchies:
             hierarchy.effort = EFFORT if hierarchy.design.residual else 1.0
-        self._batch = int(np.clip(BATCH_VALUES / self.chains.state.units[0].size, 16, BATCH))
-        states = record(self.chains, min(self._batch, 64))
-        self._likelihood = FoldLikelihood(cohort, self.chains, states, self.is_joint_model, self.rng)
+        self._recorder = Recorder(self.chains, int(np.clip(BATCH_VALUES / self.chains.state.units[0].size, 16, BATCH)))
+        self._likelihood = FoldLikelihood(cohort, self.chains, scoring.z, self.is_joint_model, self.rng)
 
     @cached_property
     def exact(self) -> "FoldSampler | None":
@@ -72,10 +73,13 @@ class FoldSampler:
 
     def run(self, states: int, folds: Sequence[tuple[IntArray, Evidence]], are_in: bool = True) -> None:
         """Add this many states to the evidence about each fold's units."""
-        for start in range(0, states, self._batch):
-            recorded = record(self.chains, min(self._batch, states - start))
+        for start in range(0, states, self._recorder.capacity):
+            recorded = self._recorder.record(min(self._recorder.capacity, states - start))
             for units, evidence in folds:
-                evidence.add(*self._likelihood.estimate(recorded, units, keep_current=are_in))
+                predictive = Predictive(recorded, units.tolist())
+                if evidence.values.size < PREDICTED_DRAWS:
+                    evidence.predicted.append(np.array([predictive.draw(unit, self.rng) for unit in units.tolist()]))
+                evidence.values = np.append(evidence.values, self._likelihood.estimate(predictive, are_in))
 
     def run_without(self, states: int, units: IntArray, evidence: Evidence) -> None:
         with self.chains.without(units):
