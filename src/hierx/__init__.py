@@ -34,6 +34,7 @@ _MODULES = {
     "core.contracts.discrepancy": ["Discrepancy"],
     "plugins.priors": [
         "Exponential",
+        "FlatThenExponential",
         "HalfCauchy",
         "HalfNormal",
         "LogNormal",

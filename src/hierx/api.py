@@ -1,32 +1,26 @@
 """Run a study."""
 
-from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
 
 from hierx.core.data.settings import TABLES
 from hierx.core.folder import refuse_data_folder
-from hierx.core.loading import build_study, load_study
+from hierx.core.loading import StudyLike, as_study
 from hierx.core.output.assemble import assemble
 from hierx.core.plan import plan_study
 from hierx.core.progress import display
 from hierx.core.results import Results, refuse_newer_results, save_results
 from hierx.core.store import open_store
-from hierx.core.study import Study
 from hierx.core.tasks import Runner
 from hierx.core.workers import Workers
 
 
-def run(
-    study: Study | Mapping[str, Any] | str | Path, out: str | Path | None = None, progress: bool = False
-) -> Results:
+def run(study: StudyLike, out: str | Path | None = None, progress: bool = False) -> Results:
     """Fit a study, given as a Study, its settings or its file.
 
     With `out`, the results are written to that folder, and whatever it already holds is reused.
     Bad input raises InputError before any sampling. Results that miss a check have `status` 3.
     """
-    if not isinstance(study, Study):
-        study = build_study(study) if isinstance(study, Mapping) else load_study(study)
+    study = as_study(study)
     folder, sampling = None if out is None else Path(out), study.sampling
     with display(progress) as shown:
         plan = plan_study(study)
@@ -35,7 +29,7 @@ def run(
             refuse_data_folder(folder, (source for source in sources if isinstance(source, Path)))
             refuse_newer_results(folder)
         with Workers(sampling.workers, sampling.scheduler, study.plugins) as workers, open_store(folder) as store:
-            results = assemble(Runner(plan, store, workers, shown).run(), store)
+            results = assemble(Runner(plan, store, workers, shown).run())
             if folder:
                 save_results(results, folder, study.report)
     return results

@@ -9,7 +9,7 @@ from line_studies import QUICK, estimate_study, full_results, full_study, line_s
 from scipy import stats
 
 import hierx
-from hierx.core.output import sensitivity
+from hierx.core import sensitivity
 
 SE, RANGE, COLUMNS = 0.3, 2.0, ["dose", "noise", "treated"]
 

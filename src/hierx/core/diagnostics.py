@@ -7,7 +7,9 @@ Draws are [..., chain, draw]. A quantity that never moves in some chain has no e
 import numpy as np
 from scipy.special import ndtri
 
-from hierx.core.arrays import FloatArray, normalised
+from hierx.core.arrays import BoolArray, FloatArray, normalised
+
+BATCHES = 4  # in each chain
 
 
 def split(draws: FloatArray) -> FloatArray:
@@ -92,6 +94,14 @@ def mean_error(draws: FloatArray, pooled: bool) -> FloatArray:
     sd = draws.std(axis=(-2, -1))
     with np.errstate(invalid="ignore", divide="ignore"):
         return np.where(sd == 0, 0.0, sd / np.sqrt(pooled_ess(draws, pooled)))
+
+
+def batch_error(values: FloatArray | BoolArray) -> FloatArray:
+    """The Monte Carlo error of the mean of values[quantity, chain, draw], from batches and from whole chains."""
+    n_quantities, n_chains, length = values.shape
+    means = values[:, :, : length - length % BATCHES].reshape(n_quantities, n_chains, BATCHES, -1).mean(axis=3)
+    by_batch, by_chain = means.var(axis=(1, 2), ddof=1) / BATCHES, means.mean(axis=2).var(axis=1, ddof=1)
+    return np.sqrt(np.maximum(by_batch, by_chain) / n_chains)
 
 
 def weights_ess(log_weight: FloatArray) -> float:

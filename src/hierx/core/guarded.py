@@ -13,8 +13,6 @@ from hierx.core.stage2.cohort import Cohort
 from hierx.core.stage2.design import Design
 from hierx.core.stage2.fit import FitSettings, PopulationFit, fit_population
 from hierx.core.unit import Unit
-from hierx.core.validation.parts import Part
-from hierx.core.validation.sampler import Scoring
 
 FittedUnits = tuple[list[tuple[UnitFit | str, Pool | None]], float]
 Fitted = tuple[PopulationFit | str, dict[tuple[int, int], Pool]]
@@ -58,8 +56,8 @@ def population(cohort: Cohort, design: Design, settings: FitSettings) -> Fitted:
     return fit, {(unit, doubling): pool for (unit, doubling), pool in cohort.drawn.items() if doubling}
 
 
-def folds(score: Callable[[Scoring, Any], Part], scoring: Scoring, some: Sequence[object]) -> Part | str:
+def call(function: Callable[..., Any], *arguments: object) -> Any:
     try:
-        return score(replace(scoring, cohort=replace(scoring.cohort, drawn={})), some)
+        return function(*arguments)
     except Exception as error:
         return _reason(error)

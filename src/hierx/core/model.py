@@ -11,9 +11,9 @@ from hierx.core.contracts.error_model import ErrorModel
 from hierx.core.contracts.parameter import Derived, Parameter
 from hierx.core.contracts.unit_model import Batch, CurveModel, DrawsModel, LikelihoodModel, UnitModel
 from hierx.core.exceptions import InputError
-from hierx.core.registry import choices
 from hierx.core.space import Space
 from hierx.core.unit import Unit
+from hierx.core.wording import choices
 
 
 class Model:

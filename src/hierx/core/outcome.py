@@ -6,9 +6,10 @@ from typing import Any
 
 import pandas as pd
 
+from hierx.core.arrays import FloatArray
 from hierx.core.data.dataset import Dataset
 from hierx.core.stage2.cohort import Cohort
-from hierx.core.stage2.design import Design
+from hierx.core.stage2.design import Design, ParameterDesign
 from hierx.core.stage2.fit import FitSettings, PopulationFit
 from hierx.core.study import Study
 from hierx.core.validation.parts import Validation
@@ -40,16 +41,32 @@ class FittedPopulation:
 
 
 @dataclass(eq=False)
+class Sensitivity:
+    """One parameter's inclusion, with its `effect_range` multiplied by `factor`."""
+
+    design: ParameterDesign
+    factor: float
+    inclusion: FloatArray  # [probability or its error, term]
+    route: str
+
+
+@dataclass(eq=False)
 class Outcome:
     study: Study
     analyses: dict[str, Analysis] = field(default_factory=dict)  # the main one first
     populations: dict[str, FittedPopulation] = field(default_factory=dict)  # in the study's order
+    sensitivities: dict[str, list[Sensitivity]] = field(default_factory=dict)
     validations: dict[str, Validation] = field(default_factory=dict)
     failed_populations: dict[str, str] = field(default_factory=dict)
     damaged_files: list[str] = field(default_factory=list)
 
     def put_in_order(self, names: Sequence[str]) -> None:
         """Population models finish in any order."""
-        by_name: list[dict[str, Any]] = [self.populations, self.validations, self.failed_populations]
+        by_name: list[dict[str, Any]] = [
+            self.populations,
+            self.sensitivities,
+            self.validations,
+            self.failed_populations,
+        ]
         for found in by_name:
             found |= {name: found.pop(name) for name in names if name in found}

@@ -8,12 +8,12 @@ from hierx.core.data.read import read_dataset
 from hierx.core.exceptions import InputError, placed
 from hierx.core.model import Model
 from hierx.core.output.columns import refuse_clashing_columns
-from hierx.core.registry import choices
 from hierx.core.stage1.fit import Stage1
 from hierx.core.stage2.design import build_design
 from hierx.core.stage2.fit import FitSettings
 from hierx.core.study import Study
 from hierx.core.validation.folds import make_folds
+from hierx.core.wording import choices
 
 
 @dataclass(frozen=True, eq=False)

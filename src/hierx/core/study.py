@@ -14,7 +14,7 @@ from hierx.core.contracts.selection_prior import AnySelectionPrior
 from hierx.core.contracts.structure import AnyStructure
 from hierx.core.contracts.unit_model import AnyUnitModel, UnitModel
 from hierx.core.data.settings import DataSettings
-from hierx.core.registry import choices
+from hierx.core.wording import choices
 
 STAGE1 = "stage1"  # the main model's name among the analyses
 Update = Literal["auto", "pooled", "exact", "plain", "normal_approximation", "point_estimates"]

@@ -15,6 +15,7 @@ def summarise(draws: FloatArray) -> FloatArray:
     below, above = ordered[..., position.astype(int)], ordered[..., np.ceil(position).astype(int)]
     with np.errstate(invalid="ignore", over="ignore"):
         moments = np.stack([ordered.mean(axis=-1), ordered.std(axis=-1)], axis=-1)
+    moments[ordered[..., 0] == ordered[..., -1], 1] = 0.0  # not rounding error
     return np.concatenate([moments, _between(below, above, position)], axis=-1)
 
 

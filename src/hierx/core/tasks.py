@@ -1,19 +1,20 @@
 """Split a plan into pure tasks, and run those that the store does not hold."""
 
-from collections.abc import Callable, Generator, Iterator, Mapping
+from collections.abc import Generator, Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import starmap
-from typing import TypeAlias, TypeVar
+from typing import Any, TypeAlias, TypeVar
 
 from hierx.core import guarded
 from hierx.core.exceptions import FitError, InputError
 from hierx.core.fingerprint import fingerprint
 from hierx.core.guarded import Fault
-from hierx.core.outcome import Analysis, FittedPopulation, Outcome
+from hierx.core.outcome import Analysis, FittedPopulation, Outcome, Sensitivity
 from hierx.core.plan import Plan
 from hierx.core.progress import Progress
+from hierx.core.sensitivity import refit_inclusion, sensitivities
 from hierx.core.stage1.fit import UnitFit
 from hierx.core.stage2.cohort import Cohort
 from hierx.core.stage2.design import build_design
@@ -36,6 +37,7 @@ class Runner:
     store: Store
     workers: Workers
     progress: Progress
+    checks_sensitivity: bool = True
 
     def run(self) -> Outcome:
         outcome = Outcome(self.plan.study, damaged_files=self.store.damaged)
@@ -95,6 +97,8 @@ class Runner:
         try:
             population = yield from self._fit(name, outcome.analyses[study.populations[name].method])
             outcome.populations[name] = population
+            if self.checks_sensitivity:
+                outcome.sensitivities[name] = yield from self._vary(population)
             if study.cross_validation:
                 outcome.validations[name] = yield from self._validate(population, study.cross_validation)
         except FitError as error:
@@ -134,34 +138,41 @@ class Runner:
         validation: Validation | None = self.store.get(key, "validation")
         if validation:
             return validation
-        scoring = Scoring(
-            analysis.cohort, population.design, population.settings, options, fit.route, fit.sweeps_per_draw, fit.z
-        )
-        (first,) = yield from self._score(reweight_folds, scoring, {f"{key}-0": folds}, 2 * fit.seconds)
-        refits = {f"{key}-{number}": some for number, some in enumerate(first.refits(), 1)}
-        others = yield from self._score(refit_folds, scoring, refits, max(first.seconds, fit.seconds) / 2)
-        validation = Validation.of([first, *others])
+        cohort, settings = replace(analysis.cohort, drawn={}), population.settings
+        scoring = Scoring(cohort, population.design, settings, options, fit.route, fit.sweeps_per_draw, fit.z)
+        parts = yield from self._obtain({f"{key}-0": (reweight_folds, scoring, folds)}, 2 * fit.seconds)
+        if isinstance(first := parts[0], Part):
+            refits = {f"{key}-{number}": (refit_folds, scoring, some) for number, some in enumerate(first.refits(), 1)}
+            parts += yield from self._obtain(refits, max(first.seconds, fit.seconds) / 2)
+        for reason in (part for part in parts if isinstance(part, str)):
+            raise FitError(f"in cross-validation, {reason}")
+        validation = Validation.of(parts)
         self.store.put(key, {"validation": validation})
-        for number in range(1 + len(others)):
-            self.store.discard(f"{key}-{number}", "part")
+        for number in range(len(parts)):
+            self.store.discard(f"{key}-{number}", "result")
         return validation
 
-    def _score(
-        self, score: Callable[..., Part], scoring: Scoring, folds: Mapping[str, object], seconds: float
-    ) -> Steps[list[Part]]:
-        """One part of a cross-validation for each key."""
-        parts = {key: self.store.get(key, "part") for key in folds}
+    def _vary(self, population: FittedPopulation) -> Steps[list[Sensitivity]]:
+        variants = list(sensitivities(self.plan.study, population))
+        weak = [each for each in variants if each.route == "refitted"]
+        call = refit_inclusion, replace(population.analysis.cohort, drawn={}), population.design, population.settings
+        calls = {f"sensitivity-{fingerprint(population.key, each.design)}": (*call, each.design) for each in weak}
+        for each, found in zip(weak, (yield from self._obtain(calls, 3 * population.fit.seconds)), strict=True):
+            if not isinstance(found, str):
+                each.inclusion = found
+        return variants
 
-        def keep(key: str, part: Part | str) -> None:
-            parts[key] = part
-            if not isinstance(part, Fault):
-                self.store.put(key, {"part": part})
+    def _obtain(self, calls: Mapping[str, tuple[object, ...]], seconds: float) -> Steps[list[Any]]:
+        """For each key's function and arguments: the stored or computed result, or why there is none."""
+        found = {key: self.store.get(key, "result") for key in calls}
 
-        missing = (key for key, part in parts.items() if part is None)
-        yield [Task(guarded.folds, (score, scoring, folds[key]), partial(keep, key), seconds) for key in missing]
-        for reason in (part for part in parts.values() if isinstance(part, str)):
-            raise FitError(f"in cross-validation, {reason}")
-        return list(parts.values())
+        def keep(key: str, result: object) -> None:
+            found[key] = result
+            if not isinstance(result, Fault):
+                self.store.put(key, {"result": result})
+
+        yield [Task(guarded.call, calls[key], partial(keep, key), seconds) for key in calls if found[key] is None]
+        return list(found.values())
 
 
 @contextmanager

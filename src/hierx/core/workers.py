@@ -3,6 +3,7 @@
 A new worker imports this module before it can ignore Ctrl-C, so the engine's imports are inside the functions.
 """
 
+import gc
 import multiprocessing
 import os
 import signal
@@ -68,12 +69,13 @@ def _follow_driver(lifeline: Connection) -> None:
             lifeline.recv_bytes()
         os._exit(1)
 
+    gc.set_threshold(50_000, 30)  # the imports make many lasting objects
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     threading.Thread(target=watch, daemon=True).start()
 
 
 def _plugin_code(files: Sequence[str]) -> dict[str, bytes]:
-    from hierx.core.loading import import_plugin_files
+    from hierx.core.plugin_files import import_plugin_files
 
     with _IMPORTING:
         modules = import_plugin_files(files)

@@ -8,8 +8,8 @@ import numpy as np
 from hierx.core.arrays import BoolArray, FloatArray
 from hierx.core.contracts.unit_model import Needs
 from hierx.core.exceptions import InputError
-from hierx.core.registry import choices
 from hierx.core.unit import Unit
+from hierx.core.wording import choices
 
 Limit = float | Mapping[str, float] | None
 

@@ -12,9 +12,9 @@ from hierx.core.data.read import read_dataset
 from hierx.core.data.settings import DataSettings
 from hierx.core.exceptions import InputError
 from hierx.core.model import Model
-from hierx.core.registry import choices
 from hierx.core.study import Study
 from hierx.core.unit import Unit
+from hierx.core.wording import choices
 from hierx.experiments.assay import Assay, assays
 from hierx.experiments.settings import Scenario
 

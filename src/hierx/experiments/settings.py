@@ -19,9 +19,9 @@ from pydantic import (
 
 from hierx.core.contracts.plugin import Settings
 from hierx.core.exceptions import InputError
-from hierx.core.registry import choices
 from hierx.core.results import Results
 from hierx.core.study import Update
+from hierx.core.wording import choices
 
 MAX_REPLICATES = 100_000
 

@@ -11,7 +11,7 @@ import tomli_w
 from hierx.core.csv_text import write_csv
 from hierx.core.data.settings import DataSettings
 from hierx.core.exceptions import InputError
-from hierx.core.loading import build_study, load_study
+from hierx.core.loading import StudyLike, as_study
 from hierx.core.study import Study
 from hierx.experiments.data_files import data_settings, event_table, in_full, stated_settings
 from hierx.experiments.settings import MAX_REPLICATES, Scenario, read_settings
@@ -32,7 +32,7 @@ class Simulation:
 
 
 def simulate(
-    study: Study | Mapping[str, Any] | str | Path,
+    study: StudyLike,
     scenario: Mapping[str, Any] | str | Path | None = None,
     out: str | Path | None = None,
     replicates: int = 1,
@@ -44,8 +44,7 @@ def simulate(
     `scenario` is a scenario's file or its settings, which can also be given as keywords, such as `prior=True`.
     With `out`, one data set is written to that folder, and several to numbered folders within it.
     """
-    if not isinstance(study, Study):
-        study = build_study(study) if isinstance(study, Mapping) else load_study(study)
+    study = as_study(study)
     if not 1 <= replicates <= MAX_REPLICATES:
         raise InputError(f"replicates is {replicates}, but it must be from 1 to {MAX_REPLICATES:,}.")
     if out is not None and Path(out).exists() and any(Path(out).iterdir()):

@@ -10,10 +10,10 @@ from hierx.core.contracts.unit_model import LikelihoodModel, UnitModel
 from hierx.core.exceptions import FitError, InputError, placed
 from hierx.core.model import Model
 from hierx.core.randomness import generator
-from hierx.core.registry import choices
 from hierx.core.stage2.design import build_design
 from hierx.core.study import Study
 from hierx.core.unit import Unit
+from hierx.core.wording import choices
 from hierx.experiments.layout import Layout, read_layout
 from hierx.experiments.settings import Scenario
 from hierx.experiments.truth import Terms, TruthSource, truth_source

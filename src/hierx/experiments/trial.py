@@ -99,7 +99,7 @@ def _fit(plan: Plan, replicate: Replicate, seed: int, store: Store) -> FittedPop
         stages={analysis: replace(stage, seed=seed)},
         datasets={analysis: Dataset(template.unit_columns, tuple(units.values()), table, failed=failed)},
     )
-    outcome = Runner(plan, store, Workers(1), lambda name, size: lambda done: None).run()
+    outcome = Runner(plan, store, Workers(1), lambda name, size: lambda done: None, checks_sensitivity=False).run()
     if population in outcome.failed_populations:
         raise FitError(outcome.failed_populations[population])
     return outcome.populations[population]

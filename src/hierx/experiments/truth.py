@@ -13,12 +13,12 @@ from hierx.core.contracts.parameter import Parameter
 from hierx.core.contracts.prior import AnyPrior, Prior
 from hierx.core.exceptions import InputError, placed
 from hierx.core.model import Model
-from hierx.core.registry import choices
 from hierx.core.results import Results, load_results
 from hierx.core.stage2.covariates import SelectionGroup
 from hierx.core.stage2.design import Design, ParameterDesign
 from hierx.core.stage2.trace import Label
 from hierx.core.study import Hyperprior, Study
+from hierx.core.wording import choices
 from hierx.experiments.layout import Layout
 from hierx.experiments.settings import Scenario
 

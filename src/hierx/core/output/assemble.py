@@ -11,17 +11,14 @@ from hierx.core.output.manuscript import manuscript_tables
 from hierx.core.output.predictive import predictive_table
 from hierx.core.output.remarks import remarks
 from hierx.core.output.residuals import PREDICTION_COLUMNS, fit_observations
-from hierx.core.output.sensitivity import sensitivity_table
 from hierx.core.output.validation import validation_findings, validation_tables
 from hierx.core.output.views import views_of
 from hierx.core.results import Results
-from hierx.core.store import Store
 
 LIBRARIES = ("hierx-bayes", "numpy", "scipy", "numba", "pandas", "emcee")
 
 
-def assemble(outcome: Outcome, store: Store | None = None) -> Results:
-    """`store` keeps any refits that the tables need."""
+def assemble(outcome: Outcome) -> Results:
     views, unit_columns = views_of(outcome), outcome.study.data.unit
     fits = fit_observations(views)
     flags = find_flags(views, fits)
@@ -37,7 +34,7 @@ def assemble(outcome: Outcome, store: Store | None = None) -> Results:
     where_they_apply = {
         **manuscript_tables(outcome),
         **validation_tables(outcome),
-        "sensitivity": sensitivity_table(outcome, store or Store(None)),
+        "sensitivity": estimates.sensitivity_table(outcome),
         "predictions": estimates.stacked(
             (each.table() for each in fits), ["analysis", *unit_columns, *PREDICTION_COLUMNS]
         ),

@@ -1,4 +1,4 @@
-"""The tables of estimates: units.csv, population.csv and inclusion.csv."""
+"""The tables of estimates: units.csv, population.csv, inclusion.csv and sensitivity.csv."""
 
 from collections.abc import Iterable, Sequence
 
@@ -73,3 +73,14 @@ def inclusion_table(outcome: Outcome) -> pd.DataFrame:
     return pd.DataFrame(
         rows, columns=["population", "parameter", "covariate", "probability", "mcse", "prior_probability"]
     )
+
+
+def sensitivity_table(outcome: Outcome) -> pd.DataFrame:
+    rows = [
+        (name, each.design.name, term.name, each.factor, each.design.effect_range, *numbers, each.route)
+        for name, variants in outcome.sensitivities.items()
+        for each in variants
+        for term, numbers in zip(each.design.regression.selectable, each.inclusion.T, strict=True)
+    ]
+    labels = ["population", "parameter", "covariate", "factor", "effect_range"]
+    return pd.DataFrame(rows, columns=[*labels, "probability", "mcse", "route"])

@@ -8,8 +8,8 @@ import pandas as pd
 
 from hierx.core.arrays import FloatArray
 from hierx.core.contracts.parameter import Parameter
+from hierx.core.diagnostics import batch_error
 from hierx.core.outcome import FittedPopulation, Outcome
-from hierx.core.output.sensitivity import batch_error
 from hierx.core.output.typical import flat_draws
 from hierx.core.stage2.design import ParameterDesign
 from hierx.core.summary import STATISTICS, summarise

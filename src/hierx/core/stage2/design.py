@@ -11,9 +11,10 @@ from hierx.core.contracts.prior import Prior
 from hierx.core.contracts.structure import PopulationStructure
 from hierx.core.exceptions import InputError, placed
 from hierx.core.model import Model
-from hierx.core.registry import choices, installed
+from hierx.core.registry import installed
 from hierx.core.stage2.covariates import Regression, regression
 from hierx.core.study import Hyperprior, ParameterSettings, Population, Study
+from hierx.core.wording import choices
 
 VAGUE = 1e6  # the stand-in SD for a shared parameter, whose real prior is its stage-1 prior
 

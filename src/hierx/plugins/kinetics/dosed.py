@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 
 from hierx.core.exceptions import InputError
-from hierx.core.registry import choices
 from hierx.core.unit import Dose, Unit
+from hierx.core.wording import choices
 from hierx.plugins.compiled import CompiledModel
 from hierx.plugins.kinetics.plan import ABSENT, Timing
 from hierx.plugins.kinetics.schedule import Dosing

@@ -12,8 +12,8 @@ from hierx.core import lanes
 from hierx.core.arrays import FloatArray
 from hierx.core.contracts.unit_model import Batch, Needs
 from hierx.core.exceptions import InputError
-from hierx.core.registry import choices
 from hierx.core.unit import Unit
+from hierx.core.wording import choices
 from hierx.plugins.compiled import batch_of
 from hierx.plugins.kinetics.cash_karp import RESULTS, TIME, System
 from hierx.plugins.kinetics.dosed import DosedModel, dose_error
