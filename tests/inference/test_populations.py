@@ -1,6 +1,7 @@
 """Stage 2 against exact answers."""
 
-from itertools import product
+from collections import ChainMap
+from itertools import compress, product
 
 import numpy as np
 import pandas as pd
@@ -12,7 +13,7 @@ from small_studies import SHARED_ERROR, Counts, Level, estimates, flat, nested, 
 
 import hierx
 from hierx.core.contracts.parameter import Parameter
-from hierx.core.stage2 import chains, pooled
+from hierx.core.stage2 import chains, pooled, search
 
 TABLE = estimates()
 Y, SE = TABLE.estimate.to_numpy(), TABLE.se.to_numpy()
@@ -57,9 +58,10 @@ def test_a_parameter_that_varies_by_subject_only_or_not_at_all(levels):
     assert spread.join(fed).groupby(["subject", "draw", "fed"]).effect.std().max() < 1e-9
 
 
-@pytest.mark.parametrize("update", ["pooled", "exact"])
+@pytest.mark.parametrize(("update", "block"), [("pooled", search.BLOCK), ("exact", search.BLOCK), ("exact", 2)])
 @pytest.mark.parametrize("prior", ["uniform_models", {"kind": "beta_binomial", "a": 1, "b": 3}])
-def test_selection_matches_enumeration(update, prior):
+def test_selection_matches_enumeration(update, block, prior, monkeypatch):
+    monkeypatch.setattr(search, "BLOCK", block)
     table = estimates(seed=4, slope=0.04).assign(
         twin=lambda each: each.age + np.random.default_rng(0).normal(0, 5, len(each))
     )
@@ -95,6 +97,26 @@ def test_selection_matches_enumeration(update, prior):
     assert results.inclusion.mcse.max() <= 0.01
     assert (np.abs(results.inclusion.probability - weight @ subsets) < 4 * results.inclusion.mcse).all()
     np.testing.assert_allclose(results.inclusion.prior_probability, chance @ subsets)
+
+
+@pytest.mark.parametrize("block", [search.BLOCK, 1])
+def test_a_factor_is_selected_whole_beside_a_covariate_that_is_always_in(block, monkeypatch):
+    monkeypatch.setattr(search, "BLOCK", block)
+    table = TABLE.assign(site=np.array(list("abc"))[EACH % 3])
+    always = {"age": ((table.age - table.age.mean()).to_numpy(), 0.5)}
+    terms = [
+        {f"site={site}": ((table.site == site).to_numpy(float), 2 / 1.96) for site in "bc"},
+        {"fed": (table.fed.to_numpy(float), 2 / 1.96)},
+    ]
+    subsets = np.array(list(product([False, True], repeat=2)))
+    levels = {"sd_subject": SUBJECT, "sd_residual": EACH}
+    fits = [linear(Y, SE, levels, always | dict(ChainMap(*compress(terms, subset)))) for subset in subsets]
+    weight = softmax([fit.log_evidence for fit in fits])
+    population = nested("subject") | {"select": ["all"], "include": {"effect": ["age"]}, "update": "exact"}
+    results = run(table, population, covariates={"all": {"columns": ["site", "fed"]}})
+    mean, sd = np.array([fit.terms["age"] for fit in fits]).T
+    assert_agrees(results, {"age": moments(weight, mean, sd**2)})
+    assert (np.abs(results.inclusion.probability - weight @ subsets) < 4 * results.inclusion.mcse).all()
 
 
 def test_the_prior_comes_back_when_the_data_say_nothing():

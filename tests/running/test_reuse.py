@@ -106,6 +106,19 @@ def test_two_workers_give_the_same_numbers(study, reference, tmp_path, sampled, 
     assert tables(tmp_path / "out") == tables(reference)
 
 
+def test_refits_are_stored_in_parts_and_a_lost_part_is_the_only_one_computed_again(study, tmp_path, monkeypatch):
+    monkeypatch.setattr("hierx.core.validation.parts.REFITS_PER_PART", 4)
+    refitting = hierx.load_study(study, cross_validation={"refit": True})
+    hierx.run(refitting, out := tmp_path / "out")
+    first, before = tables(out), stored(out)
+    lost = sorted(out.glob("store/folds-*-2.h5"))
+    assert len(lost) == 2
+    lost[0].unlink()
+    hierx.run(refitting, out)
+    assert {name for name, _ in stored(out).items() - before.items()} == {lost[0].name}
+    assert tables(out) == first
+
+
 def test_shuffled_rows_give_the_same_numbers(study, reference, tmp_path):
     data = study.with_name("data.csv")
     pd.read_csv(data, dtype=str).sample(frac=1, random_state=1).to_csv(data, index=False)

@@ -17,12 +17,12 @@ from hierx.core.stage2.fit import PopulationFit
 from hierx.core.stage2.pool_checks import PoolChecks
 from hierx.core.stage2.trace import Draws
 from hierx.core.validation.estimates import LogEstimate
-from hierx.core.validation.parts import Evidence, Fold, Part, Validation
+from hierx.core.validation.parts import Evidence, Fold, Part
 
 STORED = (
     *(Quantities, UnitFit, Mixture, Pool),
     *(PopulationFit, PoolChecks, Draws, Route),
-    *(Validation, Part, Fold, Evidence, LogEstimate),
+    *(Part, Fold, Evidence, LogEstimate),
 )
 REMEMBERED_DRAWS = 6_000_000  # pools stay in memory up to this many draws, and are otherwise read again
 
@@ -50,11 +50,6 @@ class Store:
             archive.write(self.folder / f"{key}.h5", parts)
         for part, value in parts.items():
             self._remember(key, part, value)
-
-    def discard(self, key: str, part: str) -> None:
-        self._memory.pop((key, part), None)
-        if self.folder:
-            (self.folder / f"{key}.h5").unlink(missing_ok=True)
 
     def _remember(self, key: str, part: str, value: Any) -> Any:
         self._draws += len(value) if isinstance(value, Pool) else 0

@@ -135,9 +135,6 @@ class Runner:
         with _blaming_failed_units():
             folds = make_folds(self.plan.study, analysis.covariates)
         key = f"folds-{fingerprint(population.key, options, folds)}"
-        validation: Validation | None = self.store.get(key, "validation")
-        if validation:
-            return validation
         cohort, settings = replace(analysis.cohort, drawn={}), population.settings
         scoring = Scoring(cohort, population.design, settings, options, fit.route, fit.sweeps_per_draw, fit.z)
         parts = yield from self._obtain({f"{key}-0": (reweight_folds, scoring, folds)}, 2 * fit.seconds)
@@ -146,11 +143,7 @@ class Runner:
             parts += yield from self._obtain(refits, max(first.seconds, fit.seconds) / 2)
         for reason in (part for part in parts if isinstance(part, str)):
             raise FitError(f"in cross-validation, {reason}")
-        validation = Validation.of(parts)
-        self.store.put(key, {"validation": validation})
-        for number in range(len(parts)):
-            self.store.discard(f"{key}-{number}", "result")
-        return validation
+        return Validation.of(parts)
 
     def _vary(self, population: FittedPopulation) -> Steps[list[Sensitivity]]:
         variants = list(sensitivities(self.plan.study, population))

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from copy import deepcopy
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -12,6 +12,7 @@ from hierx.core.arrays import BoolArray, FloatArray, IntArray
 from hierx.core.contracts.structure import Conditional, PopulationStructure, Residuals
 from hierx.core.exceptions import FitError
 from hierx.core.lanes import WIDTH
+from hierx.core.stage1.mixture import Mixture
 from hierx.core.stage2 import exact
 from hierx.core.stage2.cohort import Cohort
 from hierx.core.stage2.design import Design
@@ -23,6 +24,8 @@ from hierx.core.stage2.tree import RESIDUAL_SD, VARIANCE
 
 PROPOSALS = 16  # for each pooled unit in each sweep
 WARM_UP_WINDOWS = (12, 20, 32, 48)  # sweeps; the sites are learnt again after each
+EXTRA_JUMPS, FINE_COMPONENTS, FINE_DRAWS = 3, 10, 3000
+USEFUL_RATE = 0.03  # of accepted jumps
 WELL_MEASURED = 0.15  # units need not follow a parameter whose data leave less than this share of its variance open
 
 
@@ -33,6 +36,7 @@ class Route:
     exact: BoolArray
     doublings: IntArray  # of each pooled unit's pool
     proposals: int = PROPOSALS
+    extra_jumps: bool = False  # see `Chains.add_jumps`
 
     @classmethod
     def uniform(cls, n_units: int, exact: bool, proposals: int = PROPOSALS) -> "Route":
@@ -91,6 +95,7 @@ class Chains:
             whole, nuisance, varying = (exact.Outlines.of(outlines, each) if each.size else None for each in subsets)
             self._jumps = [(nuisance, False), (varying, True), (nuisance, False), (nuisance, False), (whole, False)]
             self._start_exact()
+        self._fine_outlines = self._fit_outlines() if route.extra_jumps else None
 
     def evaluate(self, z: FloatArray) -> FloatArray:
         """The log likelihood of z[unit, parameter, row] with the priors that count, and 0 for pooled units."""
@@ -203,6 +208,27 @@ class Chains:
             if 0 < most < np.inf:
                 hierarchy.effort = max(2 * need / most, 0.34)
 
+    def add_jumps(self) -> None:
+        """Along a thin, curved ridge no normal site fits, and steps crawl. Jumps from a fine outline do not.
+
+        They are kept if enough of them land, which takes a population that is not much narrower than the units.
+        """
+        if not self.free.size:
+            return
+        outlines, landed = self._fit_outlines(), []
+        for _ in range(32):
+            before = self.state.fit.copy()
+            self._jump(outlines)
+            landed.append(np.mean(self.state.fit != before))
+        if np.mean(landed) > USEFUL_RATE:
+            self.route, self._fine_outlines = replace(self.route, extra_jumps=True), outlines
+
+    def _fit_outlines(self) -> exact.Outlines:
+        samples = (self.cohort.pool(unit).sample(FINE_DRAWS, self.rng) for unit in range(len(self.cohort)))
+        weight = np.full(FINE_DRAWS, 1 / FINE_DRAWS)
+        mixtures = [Mixture.fitted(z, weight, FINE_COMPONENTS, self.rng).refitted(z, weight, 20) for z in samples]
+        return exact.Outlines.of(mixtures, self.free)
+
     def sweep(self, adapt: float = 0.0) -> None:
         state, z, turn = self.state, self._proposal, self.sweeps
         self.sweeps += 1
@@ -220,10 +246,10 @@ class Chains:
             self._settle(adapt)
         outlines, or_population = self._jumps[turn % len(self._jumps)]
         if outlines:
-            if or_population:
-                exact.propose_from_population(state, self.has_residual, z, self._correction)
-            exact.propose_from_outline(state, outlines, or_population, z, self._correction)
-            self._settle()
+            self._jump(outlines, or_population)
+        if self._fine_outlines:
+            for _ in range(EXTRA_JUMPS):
+                self._jump(self._fine_outlines)
         if self.free.size and (outlines is None or turn % 8 == 0):
             # Steps of many sizes, in some parameters, free a unit from a narrow neck that its site does not show.
             some = self.rng.permutation(self.free)[: 1 + self.rng.integers(self.free.size)]
@@ -232,6 +258,12 @@ class Chains:
             self._settle()
         for hierarchy in self.hierarchies:
             hierarchy.carry(state, z, adapt, self.evaluate)
+
+    def _jump(self, outlines: exact.Outlines, or_population: bool = False) -> None:
+        if or_population:
+            exact.propose_from_population(self.state, self.has_residual, self._proposal, self._correction)
+        exact.propose_from_outline(self.state, outlines, or_population, self._proposal, self._correction)
+        self._settle()
 
     def _settle(self, adapt: float = 0.0) -> None:
         exact.settle_units(

@@ -144,7 +144,11 @@ class _Search:
     def _sample(self, trace: Trace, last: bool) -> Route | tuple[Draws, Precision]:
         target, most, route = self.settings.target_ess, self.settings.max_sweeps, trace.chains.route
         pooled = self.checked and not route.exact.all()
-        length, restarts = max(250, 3 * target // 10), 0
+        length, restarts, may_add_jumps = (
+            max(250, 3 * target // 10),
+            0,
+            self.settings.update in ("auto", "exact") and not pooled,
+        )
         while True:
             trace.extend(min(length, most) - trace.sweeps)
             draws = trace.draws()
@@ -177,6 +181,13 @@ class _Search:
                         return better
                     if within < 0.1:  # more sweeps would not help
                         break
+            if (
+                may_add_jumps
+                and trace.sweeps > 2000
+                and precision.shortfall * trace.sweeps * WIDTH > 2 * SLOW * max(target, 1000)
+            ):
+                trace.chains.add_jumps()
+                may_add_jumps = False
             trace.chains.rebalance(precision.by_parameter)
             length = int(trace.sweeps * np.clip(1.1 * precision.shortfall, 1.25, 3))
         sound = repair.is_sound(self._check(trace.chains), self.least, slack=0.5)

@@ -54,7 +54,7 @@ EFFECT, VALUE, INNOVATION, PRECISION, INFORMATION, GAIN, BASE, TARGET, SHIFT, SP
     12
 )
 SLOTS = 12
-CLIP = 3.0  # one wild log ratio counts for no more than this in a tilt
+CLIP = 5.0  # one wild log ratio counts for no more than this in a tilt
 EARLY = 0.2  # the rate of adaptation stays above this for the first hundred sweeps
 
 
