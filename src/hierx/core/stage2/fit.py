@@ -189,7 +189,7 @@ class _Search:
                 trace.chains.add_jumps()
                 may_add_jumps = False
             trace.chains.rebalance(precision.by_parameter)
-            length = int(trace.sweeps * np.clip(1.1 * precision.shortfall, 1.25, 3))
+            length = int(trace.sweeps * np.clip(1.05 * precision.shortfall, 1.15, 1.7))
         sound = repair.is_sound(self._check(trace.chains), self.least, slack=0.5)
         if not (sound or last) and (
             better := self._repair(route, self.least, "too few stored draws fit the final population")
