@@ -1,9 +1,10 @@
 """Finished tasks, one immutable file each, under a key that covers all that they depend on."""
 
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -57,10 +58,17 @@ class Store:
             self._memory[key, part] = value
         return value
 
-    def __reduce__(self) -> tuple[type, tuple[object, ...]]:
+    def __reduce__(self) -> tuple[Callable[..., "Store"], tuple[object, ...]]:
         """A worker reads pools from the folder, if there is one. One that cannot see it draws them again."""
-        pools = {} if self.folder else {place: value for place, value in self._memory.items() if place[1] == "pool"}
-        return Store, (self.folder, [], pools)
+        if self.folder:
+            return _in_worker, (self.folder,)
+        return Store, (None, [], {place: value for place, value in self._memory.items() if place[1] == "pool"})
+
+
+@lru_cache(1)
+def _in_worker(folder: Path) -> Store:
+    """A key's content never changes, so the pools that one task has read can serve the next."""
+    return Store(folder)
 
 
 @dataclass(frozen=True)

@@ -27,6 +27,7 @@ from hierx.core.validation.scores import refit_folds, reweight_folds
 from hierx.core.workers import Task, Workers
 
 UNITS_PER_TASK = 6
+FOLDS_PER_FIT = 5  # about how much longer cross-validation takes
 Result = TypeVar("Result")
 Steps: TypeAlias = Generator[list[Task], None, Result]  # it resumes once the tasks that it yielded have ended
 
@@ -73,6 +74,9 @@ class Runner:
             seconds.append(result[1])
             advance(len(batch))
 
+        if missing:  # then its populations must be fitted too, and the workers may as well start now
+            others = sum(each.method == name for each in self.plan.study.populations.values()) - 1
+            self.workers.expect(others * self._guess(len(keys), len(stage.model.names)))
         size = min(UNITS_PER_TASK, 1 + len(missing) // (8 * self.workers.count))
         batches = [missing[start : start + size] for start in range(0, len(missing), size)]
         tasks = [
@@ -90,6 +94,10 @@ class Runner:
         return Analysis(
             name, dataset, cohort, covariates, {**dataset.failed, **failed}, good_keys, reused, sum(seconds)
         )
+
+    def _guess(self, n_units: int, size: float) -> float:
+        """The seconds that a population model of about this many parameters takes, with its folds."""
+        return 1.5e-3 * n_units * size * (1 + FOLDS_PER_FIT * bool(self.plan.study.cross_validation))
 
     def _explore(self, name: str, outcome: Outcome) -> Steps[None]:
         """One population model. Its folds need not wait for the other models' fits."""
@@ -123,8 +131,7 @@ class Runner:
                 self.store.put(key, {"fit": fit})
 
         if not reused:
-            seconds = 2e-3 * len(cohort) * (len(design.parameters) + design.size / 4)
-            seconds *= 4 if study.cross_validation else 1
+            seconds = self._guess(len(cohort), len(design.parameters) + design.size / 4)
             yield [Task(guarded.population, (cohort, design, settings), keep, seconds)]
         if isinstance(fit, str):
             raise FitError(fit)
@@ -137,10 +144,10 @@ class Runner:
         key = f"folds-{fingerprint(population.key, options, folds)}"
         cohort, settings = replace(analysis.cohort, drawn={}), population.settings
         scoring = Scoring(cohort, population.design, settings, options, fit.route, fit.sweeps_per_draw, fit.z)
-        parts = yield from self._obtain({f"{key}-0": (reweight_folds, scoring, folds)}, 2 * fit.seconds)
+        parts = yield from self._obtain({f"{key}-0": (reweight_folds, scoring, folds)}, FOLDS_PER_FIT * fit.seconds)
         if isinstance(first := parts[0], Part):
             refits = {f"{key}-{number}": (refit_folds, scoring, some) for number, some in enumerate(first.refits(), 1)}
-            parts += yield from self._obtain(refits, max(first.seconds, fit.seconds) / 2)
+            parts += yield from self._obtain(refits, max(first.seconds / 3, fit.seconds / 2))
         for reason in (part for part in parts if isinstance(part, str)):
             raise FitError(f"in cross-validation, {reason}")
         return Validation.of(parts)
@@ -150,7 +157,9 @@ class Runner:
         weak = [each for each in variants if each.route == "refitted"]
         call = refit_inclusion, replace(population.analysis.cohort, drawn={}), population.design, population.settings
         calls = {f"sensitivity-{fingerprint(population.key, each.design)}": (*call, each.design) for each in weak}
-        for each, found in zip(weak, (yield from self._obtain(calls, 3 * population.fit.seconds)), strict=True):
+        for each, found in zip(
+            weak, (yield from self._obtain(calls, FOLDS_PER_FIT * population.fit.seconds)), strict=True
+        ):
             if not isinstance(found, str):
                 each.inclusion = found
         return variants

@@ -144,8 +144,9 @@ class Workers:
         self._executor, self.count = client.get_executor(pure=False), max(128, sum(client.nthreads().values()))
         self._engine, self._lost = engine_code(), (*self._lost, distributed.KilledWorker)
 
-    def _start(self) -> None:
-        if self._executor is None:
+    def expect(self, seconds: float) -> None:
+        """Start the processes, if this much work that can be shared is to come."""
+        if seconds > WORTH_STARTING and self._executor is None and self.count > 1:
             lifeline, _ = (self._exits.enter_context(end) for end in multiprocessing.Pipe(duplex=False))
             executor = self._executor = loky.ProcessPoolExecutor(
                 self.count, initializer=_follow_driver, initargs=(lifeline,), env=ONE_THREAD | NO_RESTARTS
@@ -187,8 +188,7 @@ class Workers:
         timed = sum(timings) / max(len(timings), 1)
         if len(timings) == 1 and timed < WORTH_STARTING:  # the first task also loads the compiled code
             timed = 0.0
-        if sum(task.seconds or timed for task in waiting[:-1]) > WORTH_STARTING:
-            self._start()
+        self.expect(sum(task.seconds or timed for task in waiting[:-1]))
         is_long = (waiting[-1].seconds or timed) > WORTH_STARTING
         return bool(self._executor) and (is_long or all(each.done() for each in self._ready))
 
