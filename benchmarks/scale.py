@@ -23,17 +23,18 @@ def cohort(bench):
 @case
 def profiles(bench):
     """880 and 8,800 aspart profiles under the three-level model, and the exact sampler on the same."""
-    usages = []
+    usages, fits = [], []
     for n_subjects in bench.size((220, 2200), (3, 5)):
         settings = only(simulated_aspart(bench, TWO_WORKERS, n_subjects=n_subjects, effects=0), "visit")
         usage, out = bench.command(settings)
         usages.append(usage)
         default = estimates(out, "visit")
-        bench.command(
-            settings | {"populations": {"exact": settings["populations"]["visit"] | {"update": "exact"}}}, out
-        )
+        exact = {"exact": settings["populations"]["visit"] | {"update": "exact"}}
+        bench.command(settings | {"populations": settings["populations"] | exact}, out)
+        fits.append(hierx.load_results(out).plot_tables["analyses"].query("role == 'population'").seconds.mean())
         bench.agree_on_means(f"{4 * n_subjects:,} against the exact sampler", default, estimates(out, "exact"))
     bench.ratio("8,800 / 880", usages[1].cpu, usages[0].cpu, most=15)
+    bench.ratio("the same for the population fit alone, as the mean of both", fits[1], fits[0], most=15)
     bench.record("peak memory with 8,800, GB", usages[1].gigabytes, most=4)
 
 

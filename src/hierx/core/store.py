@@ -61,12 +61,12 @@ class Store:
     def __reduce__(self) -> tuple[Callable[..., "Store"], tuple[object, ...]]:
         """A worker reads pools from the folder, if there is one. One that cannot see it draws them again."""
         if self.folder:
-            return _in_worker, (self.folder,)
+            return _opened_once, (self.folder,)
         return Store, (None, [], {place: value for place, value in self._memory.items() if place[1] == "pool"})
 
 
 @lru_cache(1)
-def _in_worker(folder: Path) -> Store:
+def _opened_once(folder: Path) -> Store:
     """A key's content never changes, so the pools that one task has read can serve the next."""
     return Store(folder)
 

@@ -143,7 +143,9 @@ class Runner:
             folds = make_folds(self.plan.study, analysis.covariates)
         key = f"folds-{fingerprint(population.key, options, folds)}"
         cohort, settings = replace(analysis.cohort, drawn={}), population.settings
-        scoring = Scoring(cohort, population.design, settings, options, fit.route, fit.sweeps_per_draw, fit.z)
+        scoring = Scoring(
+            cohort, population.design, settings, options, fit.route, fit.sweeps_per_draw, fit.z[..., :512]
+        )
         parts = yield from self._obtain({f"{key}-0": (reweight_folds, scoring, folds)}, FOLDS_PER_FIT * fit.seconds)
         if isinstance(first := parts[0], Part):
             refits = {f"{key}-{number}": (refit_folds, scoring, some) for number, some in enumerate(first.refits(), 1)}
@@ -157,9 +159,8 @@ class Runner:
         weak = [each for each in variants if each.route == "refitted"]
         call = refit_inclusion, replace(population.analysis.cohort, drawn={}), population.design, population.settings
         calls = {f"sensitivity-{fingerprint(population.key, each.design)}": (*call, each.design) for each in weak}
-        for each, found in zip(
-            weak, (yield from self._obtain(calls, FOLDS_PER_FIT * population.fit.seconds)), strict=True
-        ):
+        refitted = yield from self._obtain(calls, FOLDS_PER_FIT * population.fit.seconds)
+        for each, found in zip(weak, refitted, strict=True):
             if not isinstance(found, str):
                 each.inclusion = found
         return variants

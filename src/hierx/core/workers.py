@@ -1,25 +1,18 @@
-"""Run pure tasks here, in worker processes or on a Dask cluster, with the same numbers.
+"""Run pure tasks here, in worker processes or on a Dask cluster, with the same numbers."""
 
-A new worker imports this module before it can ignore Ctrl-C, so the engine's imports are inside the functions.
-"""
-
-import gc
 import multiprocessing
-import os
-import signal
-import threading
 import time
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, BrokenExecutor, CancelledError, Executor, Future, wait
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 from dataclasses import dataclass
-from multiprocessing.connection import Connection
 from typing import Any, Self
 
 import cloudpickle
 import loky
 from threadpoolctl import threadpool_limits
 
+from hierx.core import in_worker
 from hierx.core.exceptions import InputError
 
 WORTH_STARTING = 2.0  # seconds of work that repay the workers' imports
@@ -27,7 +20,6 @@ ONE_THREAD = dict.fromkeys(
     ("OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "OMP_NUM_THREADS", "VECLIB_MAXIMUM_THREADS"), "1"
 )
 NO_RESTARTS = {"LOKY_MAX_MEMORY_LEAK_SIZE": "1e15"}  # loky takes a large task's memory for a leak
-_IMPORTING = threading.Lock()  # a Dask worker may run several tasks at once
 
 
 @dataclass(frozen=True, eq=False)
@@ -57,55 +49,6 @@ class _Queue:
             self._advance(job)
 
 
-class WorkerError(ChildProcessError):
-    """A worker was lost, or cannot run the driver's code."""
-
-
-def _follow_driver(lifeline: Connection) -> None:
-    """Leave Ctrl-C to the driver, and end when it does, even if it is killed."""
-
-    def watch() -> None:
-        with suppress(EOFError, OSError):
-            lifeline.recv_bytes()
-        os._exit(1)
-
-    gc.set_threshold(50_000, 30)  # the imports make many lasting objects
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
-    threading.Thread(target=watch, daemon=True).start()
-
-
-def _plugin_code(files: Sequence[str]) -> dict[str, bytes]:
-    from hierx.core.plugin_files import import_plugin_files
-
-    with _IMPORTING:
-        modules = import_plugin_files(files)
-    return {file: vars(module)["__hierx_code__"] for file, module in zip(files, modules, strict=True)}
-
-
-def _prepare(plugin_code: Mapping[str, bytes], engine: bytes | None) -> None:
-    """Import the engine and the study's plugin files. Results are stored under the driver's code, so it must match."""
-    import hierx.core.store  # noqa: F401
-    from hierx.core.fingerprint import engine_code
-
-    if engine and engine != engine_code():
-        raise WorkerError("a worker has another version of hierx. Install the same one on every node.")
-    try:
-        found = _plugin_code(list(plugin_code))
-    except InputError as error:
-        raise WorkerError(f"a worker cannot load a plugin file, which every node must see: {error}") from None
-    for file, code in plugin_code.items():
-        if found[file] != code:
-            raise WorkerError(f"{file} changed during the run, or differs on a worker.")
-
-
-def _call(plugin_code: Mapping[str, bytes], engine: bytes | None, task: bytes) -> Any:
-    _prepare(plugin_code, engine)
-    function, arguments = cloudpickle.loads(task)
-    if engine:  # a cluster's workers were not started with ONE_THREAD
-        threadpool_limits(1)
-    return function(*arguments)
-
-
 class Workers:
     """Processes start only once there is enough work for them."""
 
@@ -113,7 +56,7 @@ class Workers:
         self, count: int | None = None, scheduler: str | None = None, plugin_files: Sequence[str] = ()
     ) -> None:
         self.count, self.scheduler = count or loky.cpu_count(), scheduler
-        self._plugin_code = _plugin_code(plugin_files)
+        self._plugin_code = in_worker.load_plugin_code(plugin_files)
         self._engine: bytes | None = None
         self._lost: tuple[type[BaseException], ...] = (BrokenExecutor, CancelledError)
         self._executor: Executor | None = None
@@ -149,10 +92,10 @@ class Workers:
         if seconds > WORTH_STARTING and self._executor is None and self.count > 1:
             lifeline, _ = (self._exits.enter_context(end) for end in multiprocessing.Pipe(duplex=False))
             executor = self._executor = loky.ProcessPoolExecutor(
-                self.count, initializer=_follow_driver, initargs=(lifeline,), env=ONE_THREAD | NO_RESTARTS
+                self.count, initializer=in_worker.follow_driver, initargs=(lifeline,), env=ONE_THREAD | NO_RESTARTS
             )
             self._exits.callback(executor.shutdown, kill_workers=True)
-            self._ready = [executor.submit(_prepare, self._plugin_code, None) for _ in range(self.count)]
+            self._ready = [executor.submit(in_worker.prepare, self._plugin_code, None) for _ in range(self.count)]
 
     def run(self, *jobs: Iterable[Sequence[Task]]) -> None:
         """Each job is a series of steps, and is asked for the next when all tasks of the last have ended.
@@ -175,7 +118,7 @@ class Workers:
                 if future.done() and not future.cancelled() and not future.exception():
                     task.then(future.result())
             if isinstance(error, self._lost):
-                raise WorkerError(
+                raise in_worker.WorkerError(
                     "a worker died or was cut off. It may have run out of memory, or crashed in a plugin's compiled "
                     "code."
                 ) from None
@@ -197,6 +140,6 @@ class Workers:
         while waiting and len(running) < 1.5 * self.count:
             task = waiting.pop()
             pickled = cloudpickle.dumps((task.function, task.arguments))
-            running[self._executor.submit(_call, self._plugin_code, self._engine, pickled)] = task
+            running[self._executor.submit(in_worker.call, self._plugin_code, self._engine, pickled)] = task
         future = wait(running, return_when=FIRST_COMPLETED).done.pop()
         return running.pop(future), future.result()

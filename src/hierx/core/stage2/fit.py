@@ -144,20 +144,15 @@ class _Search:
     def _sample(self, trace: Trace, last: bool) -> Route | tuple[Draws, Precision]:
         target, most, route = self.settings.target_ess, self.settings.max_sweeps, trace.chains.route
         pooled = self.checked and not route.exact.all()
-        length, restarts, may_add_jumps = (
-            max(250, 3 * target // 10),
-            0,
-            self.settings.update in ("auto", "exact") and not pooled,
-        )
+        length, restarts = max(250, 3 * target // 10), 0
+        may_add_jumps = self.settings.update in ("auto", "exact") and not pooled
         while True:
             trace.extend(min(length, most) - trace.sweeps)
             draws = trace.draws()
             precision = measure(draws, pooled, target)
-            if (
-                precision.shortfall <= 1
-                or trace.sweeps >= most
-                or (trace.sweeps > 10 * target and precision.shortfall * trace.sweeps > 20 * most)
-            ):
+            needed = precision.shortfall * trace.sweeps
+            is_hopeless = trace.sweeps > 10 * target and needed > 20 * most
+            if precision.shortfall <= 1 or trace.sweeps >= most or is_hopeless:
                 break
             if (
                 precision.shortfall > 1.5
@@ -181,11 +176,7 @@ class _Search:
                         return better
                     if within < 0.1:  # more sweeps would not help
                         break
-            if (
-                may_add_jumps
-                and trace.sweeps > 2000
-                and precision.shortfall * trace.sweeps * WIDTH > 2 * SLOW * max(target, 1000)
-            ):
+            if may_add_jumps and trace.sweeps > 2000 and needed * WIDTH > 2 * SLOW * max(target, 1000):
                 trace.chains.add_jumps()
                 may_add_jumps = False
             trace.chains.rebalance(precision.by_parameter)
