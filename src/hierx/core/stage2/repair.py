@@ -42,7 +42,11 @@ def is_sound(checks: PoolChecks, wanted: float, slack: float = 1.0) -> bool:
 def exact_cost(model: Model, n_parameters: int, target_ess: int) -> float:
     """What the exact sampler costs for each unit, counted in pool draws."""
     rows = WIDTH * (200 + 0.7 * target_ess) * (2 + n_parameters)
-    return rows * (model.plugin.cost() + MOVE_COST + CALL_COST * model.is_looped) / (model.plugin.cost() + DRAW_COST)
+    return rows * _exact_row(model) / (model.plugin.cost() + DRAW_COST)
+
+
+def _exact_row(model: Model) -> float:
+    return model.plugin.cost() + MOVE_COST + CALL_COST * model.is_looped
 
 
 def repaired(route: Route, checks: PoolChecks, cohort: Cohort, wanted: float, budget: float) -> Route | None:
@@ -55,6 +59,8 @@ def repaired(route: Route, checks: PoolChecks, cohort: Cohort, wanted: float, bu
     effective, may_be_exact = np.nan_to_num(checks.effective, nan=np.inf), np.isfinite(budget)
     # With a handful of effective draws, the rest of the posterior lies beyond the pool, and doubling gains little.
     hopeless = checks.hidden_mass | (effective < LEAST_EFFECTIVE / 4)
+    # The cheaper the likelihood, the less is saved by keeping the other units pooled.
+    most_exact = EXACT_SHARE * _exact_row(cohort.model) / (_exact_row(cohort.model) + DRAW_COST)
     for floor in LEAST_EFFECTIVE * 1.5 ** np.arange(1, 30):
         with np.errstate(divide="ignore"):
             more = np.maximum(np.ceil(np.log2(floor / effective)), weak_units(checks))
@@ -64,7 +70,7 @@ def repaired(route: Route, checks: PoolChecks, cohort: Cohort, wanted: float, bu
         )
         doublings = np.where(exact, 0, np.minimum(doublings, MAX_DOUBLINGS))
         cost = np.where(exact, budget, base_cost * (2.0**doublings - 1))
-        if exact.mean() > EXACT_SHARE or cost.mean() > 0.7 * budget or base_draws @ 2.0**doublings > MAX_STORED:
+        if exact.mean() > most_exact or cost.mean() > 0.7 * budget or base_draws @ 2.0**doublings > MAX_STORED:
             break
         if typical(np.where(exact, np.nan, effective * 2.0 ** (doublings - route.doublings))) >= 1.1 * wanted:
             changed = (exact != route.exact).any() or (doublings != route.doublings).any()
