@@ -72,7 +72,7 @@ def execute(*command, allowed=(0,), **environment):
         while process.poll() is None:
             with suppress(psutil.Error):
                 peak = max(peak, sum(each.memory_info().rss for each in [process, *process.children(recursive=True)]))
-            time.sleep(0.05)
+                process.wait(0.25)  # looking more often would take time from a run that fills every core
         log.seek(0)
         usage = Usage(child_seconds() - cpu, time.perf_counter() - wall, peak / 1e9, process.returncode, log.read())
     if usage.status not in allowed:
