@@ -59,7 +59,9 @@ def _refit(scoring: Scoring, sampler: FoldSampler, fold: Fold) -> LogEstimate:
     """Fit without the fold, from a warm start. Asked to refit, the score rests on that alone if it can."""
     target, evidence, may_bridge = scoring.options.score_error, fold.refitted, sampler.is_joint_model
     alone = scoring.options.refit or not may_bridge
-    more = FIRST_STATES if alone else FIRST_STATES // 4
+    # Without a large share of the data, the fit can stray into regions that a short run misses, and its error with it.
+    share = fold.units.size / len(scoring.cohort)
+    more = int(FIRST_STATES * np.clip(24 * share, 1 if alone else 0.25, 2))
     while True:
         sampler.run_without(more, fold.units, evidence)
         score = log_mean(evidence.values, sampler.pooled)
