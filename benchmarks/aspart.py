@@ -29,9 +29,9 @@ def _pools_folder(bench):
 
 
 @cache
-def whole_paper(bench, workers=1):
+def whole_paper(bench):
     """The settings, the usage and the results folder."""
-    settings = bench.study("aspart", cross_validation={}, report=True, sampling={"workers": workers})
+    settings = bench.study("aspart", cross_validation={}, report=True)
     return settings, *bench.command(settings)
 
 

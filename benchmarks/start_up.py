@@ -26,7 +26,13 @@ def first_run(bench):
 @case
 def cores(bench):
     """The whole aspart paper on two cores and on one, by the wall clock."""
-    bench.ratio("one / two", whole_paper(bench)[1].wall, whole_paper(bench, 2)[1].wall, least=1.7)
+    settings, first, _ = whole_paper(bench)
+    walls = {1: [first.wall], 2: []}
+    for workers in (2, 1, 2):  # the wall clock also counts whatever else the machine does
+        usage, _ = bench.command(settings | {"sampling": settings["sampling"] | {"workers": workers}})
+        walls[workers].append(usage.wall)
+    bench.record("the slower runs, one / two", max(walls[1]) / max(walls[2]))
+    bench.ratio("the faster runs, one / two", min(walls[1]), min(walls[2]), least=1.7)
 
 
 @case
