@@ -76,3 +76,10 @@ def repaired(route: Route, checks: PoolChecks, cohort: Cohort, wanted: float, bu
             changed = (exact != route.exact).any() or (doublings != route.doublings).any()
             return replace(route, exact=exact, doublings=doublings) if changed else None
     return Route.uniform(len(cohort), exact=True) if may_be_exact else None
+
+
+def enlarged(route: Route, cohort: Cohort, doublings: int) -> Route:
+    """The route with every pool doubled this often, or as often as the limits allow."""
+    stored = np.array([fit.draws for fit in cohort.fits]) @ 2.0**route.doublings
+    allowed = int(np.clip(np.log2(MAX_STORED / stored), 0, doublings))
+    return replace(route, doublings=np.minimum(route.doublings + allowed, MAX_DOUBLINGS))

@@ -12,6 +12,7 @@ from hierx.core.stage2.chains import Chains, Route
 from hierx.core.stage2.cohort import Cohort
 from hierx.core.stage2.design import Design
 from hierx.core.stage2.fit import FitSettings
+from hierx.core.stage2.repair import enlarged
 from hierx.core.stage2.shortcuts import simplified
 from hierx.core.study import CrossValidation
 from hierx.core.validation.likelihood import FoldLikelihood
@@ -26,6 +27,7 @@ MAX_STATES = 16384
 
 BATCH_VALUES = 3_000_000  # a large cohort has smaller batches
 SETTLING_SWEEPS = 36  # after a fold is left out
+FURTHER_DOUBLINGS = 3
 EFFORT = 0.34  # scores hang less on the slowest SD than its own estimate does, so sweeps can be cheaper
 
 
@@ -43,14 +45,14 @@ class Scoring:
 
 
 class FoldSampler:
-    def __init__(self, scoring: Scoring, stream: str | int) -> None:
+    def __init__(self, scoring: Scoring, stream: str | int, is_repaired: bool = False) -> None:
         cohort, settings = scoring.cohort, scoring.settings
         self.rng = generator(settings.seed, "validation", scoring.design.name, stream)
         fitted, design = simplified(cohort, scoring.design, settings.update)
         # Reweighting needs the true likelihood, and a fit that used it.
         self.is_joint_model = fitted is cohort and cohort.model.has_likelihood
         self.pooled = not scoring.route.exact.all()
-        self._scoring, self._stream = scoring, stream
+        self._scoring, self._stream, self._is_repaired = scoring, stream, is_repaired
         self.chains = Chains(fitted, design, scoring.route, self.rng)
         self.chains.warm_up()
         self.settle(int(3 * scoring.sweeps_per_draw))
@@ -60,12 +62,16 @@ class FoldSampler:
         self._likelihood = FoldLikelihood(cohort, self.chains, scoring.z, self.is_joint_model, self.rng)
 
     @cached_property
-    def exact(self) -> "FoldSampler | None":
-        """Chains with no pool error, if these have some and may be replaced."""
-        if not (self.pooled and self.is_joint_model and self._scoring.settings.update == "auto"):
+    def repaired(self) -> "FoldSampler | None":
+        """Chains with less pool error, if these have some and `update` allows it: exact ones, or larger pools."""
+        scoring, update = self._scoring, self._scoring.settings.update
+        if self._is_repaired or not (self.pooled and self.is_joint_model and update in ("auto", "pooled")):
             return None
-        route = Route.uniform(len(self._scoring.cohort), exact=True)
-        return FoldSampler(replace(self._scoring, route=route), f"exact {self._stream}")
+        if update == "auto":
+            route = Route.uniform(len(scoring.cohort), exact=True)
+        else:
+            route = enlarged(scoring.route, scoring.cohort, FURTHER_DOUBLINGS)
+        return FoldSampler(replace(scoring, route=route), f"repaired {self._stream}", is_repaired=True)
 
     def settle(self, sweeps: int = SETTLING_SWEEPS) -> None:
         for _ in range(sweeps):

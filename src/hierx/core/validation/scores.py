@@ -74,9 +74,9 @@ def _refit(scoring: Scoring, sampler: FoldSampler, fold: Fold) -> LogEstimate:
             return score
         growth = 1.1 * (score.error / target) ** 2
         if may_bridge and evidence.states >= FIRST_STATES and evidence.states * growth > PLAIN_STATES:
-            if sampler.exact:  # more sweeps would not shrink the pools' error
+            if sampler.repaired:  # more sweeps would not shrink the pools' error
                 fold.full, fold.refitted = Evidence(), Evidence()
-                return _refit(scoring, sampler.exact, fold)
+                return _refit(scoring, sampler.repaired, fold)
             if not alone and sampler.chains.can_loosen:
                 return score_outlier(sampler, fold.units, target)
             alone = False
