@@ -13,6 +13,7 @@ from hierx import UnitTarget
 
 PLAIN = ["one", "two", "visit", "meal"]
 ESS = 1000
+REPEATS = 3  # the difference of two commands' times is small beside their noise, so each is the least of several
 
 
 @cache
@@ -25,7 +26,7 @@ def _pools_folder(bench):
     """A results folder that holds stage 1 alone, and the CPU time of running into it again."""
     settings = only(bench.study("aspart"))
     _, out = bench.command(settings)
-    return out, min(bench.command(settings, out)[0].cpu for _ in range(2))
+    return out, min(bench.command(settings, out)[0].cpu for _ in range(REPEATS))
 
 
 @cache
@@ -38,8 +39,9 @@ def whole_paper(bench):
 def _further(bench, name, peer, per_draw, least):
     """Add one model to stored pools, against the peer's CPU time per effective draw. Returns the results folder."""
     inside, (pools, idle) = _stages(bench).population_seconds(name), _pools_folder(bench)
-    out = shutil.copytree(pools, bench.folder(), dirs_exist_ok=True)
-    usage, _ = bench.command(only(bench.study("aspart"), name), out)
+    copies = (shutil.copytree(pools, bench.folder(), dirs_exist_ok=True) for _ in range(REPEATS))
+    runs = (bench.command(only(bench.study("aspart"), name), copy) for copy in copies)
+    usage, out = min(runs, key=lambda run: run[0].cpu)
     theirs = per_draw * least_ess(estimates(out, name))
     bench.ratio(f"{name}: {peer} / hierx in process, at equal ESS", theirs, inside, least)
     bench.ratio(f"{name}: {peer} / the command's extra time", theirs, max(usage.cpu - idle, inside), least)
