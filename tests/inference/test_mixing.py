@@ -15,19 +15,21 @@ from hierx.core.stage2.design import build_design
 from hierx.core.stage2.trace import Trace
 
 
-class HeavyTailed(hierx.LikelihoodModel):
+class OneEstimate(hierx.LikelihoodModel):
+    def needs(self):
+        return hierx.Needs(response="estimate", time=False)
+
+    def log_likelihood(self, theta, unit):
+        return self.bind([unit])(theta.T[None])[0]
+
+
+class HeavyTailed(OneEstimate):
     """An estimate with a t error, whose normal stand-in is wrong in the same way for every unit."""
 
     kind: str = "heavy_tailed"
 
     def parameters(self):
         return [hierx.Parameter("effect", hierx.Normal(sd=30), "identity")]
-
-    def needs(self):
-        return hierx.Needs(response="estimate", time=False)
-
-    def log_likelihood(self, theta, unit):
-        return self.bind([unit])(theta.T[None])[0]
 
     def bind(self, units):
         observed = np.array([unit.values for unit in units])
@@ -55,7 +57,7 @@ def test_a_large_cohort_mixes_although_its_stand_ins_all_err_alike():
     assert (np.abs(draws.mean(axis=(1, 2)) - mean) < 4 * sd / np.sqrt(diagnostics.ess(draws))).all()
 
 
-class Ridge(hierx.LikelihoodModel):
+class Ridge(OneEstimate):
     """The data give effect + exp(other) precisely, so the likelihood is a thin, curved ridge."""
 
     kind: str = "ridge"
@@ -63,12 +65,6 @@ class Ridge(hierx.LikelihoodModel):
     def parameters(self):
         other = hierx.Parameter("other", hierx.Normal(sd=0.7), "identity", nuisance=True)
         return [hierx.Parameter("effect", hierx.Normal(sd=5), "identity"), other]
-
-    def needs(self):
-        return hierx.Needs(response="estimate", time=False)
-
-    def log_likelihood(self, theta, unit):
-        return self.bind([unit])(theta.T[None])[0]
 
     def bind(self, units):
         observed = np.array([unit.values for unit in units])

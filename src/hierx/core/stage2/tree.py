@@ -72,8 +72,8 @@ class Tree(NamedTuple):
     values: FloatArray  # [CURRENT or PROPOSED, row, chain], shared by a parameter's trees
     nodes: FloatArray  # [slot, node, chain]
     steps: FloatArray  # [move, layer]: the SDs' random-walk steps; in the last column, the move's boldness
-    tilts: FloatArray  # [layer]: see `_untilt`; the last is for the root
-    shifts: FloatArray  # [layer, chain]: how far CARRY_SDS moves each log SD, then the root's innovation
+    tilts: FloatArray  # [slope or mean square of its shift, layer]: see `_untilt`; the last layer is the root
+    shifts: FloatArray  # [layer, chain]: how far CARRY_SDS moves each SD's `_share`, then the root's innovation
     scratch: FloatArray  # [parameter, chain]
 
 
