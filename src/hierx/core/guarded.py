@@ -49,14 +49,12 @@ def units(stage: Stage1, batch: Sequence[Unit]) -> FittedUnits:
 def population(cohort: Cohort, design: Design, settings: FitSettings) -> Fitted:
     """The fit, or why there is none; and the further pools that it drew."""
     cohort = replace(cohort, drawn={})
-    try:
-        fit: PopulationFit | str = fit_population(cohort, design, settings)
-    except Exception as error:
-        fit = _reason(error)
+    fit = call(fit_population, cohort, design, settings)
     return fit, {(unit, doubling): pool for (unit, doubling), pool in cohort.drawn.items() if doubling}
 
 
 def call(function: Callable[..., Any], *arguments: object) -> Any:
+    """The function's result, or why there is none."""
     try:
         return function(*arguments)
     except Exception as error:

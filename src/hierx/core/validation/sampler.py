@@ -43,14 +43,19 @@ class Scoring:
     sweeps_per_draw: float  # in that fit
     z: FloatArray  # [unit, parameter, draw], from that fit
 
+    @property
+    def is_joint_model(self) -> bool:
+        """Reweighting needs the true likelihood, and a fit that used it."""
+        fitted, _ = simplified(self.cohort, self.design, self.settings.update)
+        return fitted is self.cohort and self.cohort.model.has_likelihood
+
 
 class FoldSampler:
     def __init__(self, scoring: Scoring, stream: str | int, is_repaired: bool = False) -> None:
         cohort, settings = scoring.cohort, scoring.settings
         self.rng = generator(settings.seed, "validation", scoring.design.name, stream)
         fitted, design = simplified(cohort, scoring.design, settings.update)
-        # Reweighting needs the true likelihood, and a fit that used it.
-        self.is_joint_model = fitted is cohort and cohort.model.has_likelihood
+        self.is_joint_model = scoring.is_joint_model
         self.pooled = not scoring.route.exact.all()
         self._scoring, self._stream, self._is_repaired = scoring, stream, is_repaired
         self.chains = Chains(fitted, design, scoring.route, self.rng)

@@ -24,7 +24,8 @@ MAX_PARETO_K = 0.45  # above a half, the weights have no variance, and their rep
 def reweight_folds(scoring: Scoring, groups: list[IntArray]) -> Part:
     """Every fold, with a score if the full fit can give one."""
     started, folds = time.process_time(), [Fold(units) for units in groups]
-    if not scoring.options.refit and (sampler := FoldSampler(scoring, "full")).is_joint_model:
+    if not scoring.options.refit and scoring.is_joint_model:
+        sampler = FoldSampler(scoring, "full")
         _reweight(sampler, folds, scoring.options.score_error)
         folds = [_finished(scoring, sampler, fold, fold.score, "reweighted") if fold.score else fold for fold in folds]
     return Part(folds, time.process_time() - started)
