@@ -16,13 +16,13 @@ def simulated_aspart(bench, changes, **design):
     """The aspart example's study on newly simulated data."""
     settings = read_study(ASPART)
     del settings["data"]["exclude"], settings["cross_validation"]
-    return bench.settle(settings | changes, **simulator("aspart")(**design))
+    return bench.write_study(settings | changes, **simulator("aspart")(**design))
 
 
 def simulated_cohort(bench, n_subjects, changes):
     """The minimal model example's study on newly simulated data, and the true parameters."""
     tables = simulator("minimal_model")(n_subjects, seed=2)
-    return bench.settle(read_study(EXAMPLES / "minimal_model" / "study.toml") | changes, **tables), tables["truth"]
+    return bench.write_study(read_study(EXAMPLES / "minimal_model" / "study.toml") | changes, **tables), tables["truth"]
 
 
 @case

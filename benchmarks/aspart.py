@@ -78,7 +78,7 @@ def stage1(bench):
     data = dict(zip(covariates[["subject", "visit", "meal"]].astype(str).itertuples(False, None), units, strict=True))
     names = cohort.model.names
     for position in range(0, len(cohort), bench.size(7, 50)):  # an odd step, to meet both meals and both visits
-        unit, start = cohort.units[position], cohort.fits[position].sketch[:, :128]
+        unit, start = cohort.units[position], cohort.fits[position].thinned[:, :128]
         peers["Stan"][position] = stan(bench, "aspart_unit", data[unit.key], 500, 2000).named({n: n for n in names})
         run = ensemble(bench, UnitTarget(cohort.model, unit).log_density, start, names, 2000)
         peers["emcee"][position] = natural(run, cohort.model)

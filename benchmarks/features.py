@@ -32,7 +32,7 @@ def _pairs(bench, n_subjects):
     model = {"kind": "one_compartment", "route": "oral"}
     populations = {"plain": {}, "selected": {"select": ["all"]}}
     settings = {"data": {"unit": ["ID"]}, "model": model, "populations": populations, "report": True}
-    settings = bench.settle(
+    settings = bench.write_study(
         settings | {"covariates": {"all": {"columns": ["WT", "AGE", "SEX"]}}}, events=oral_events(n_subjects)
     )
     data, cli, own = settings["data"]["events"], bench.folder(), bench.folder()

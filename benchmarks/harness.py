@@ -125,9 +125,9 @@ class Bench:
         return Path(tempfile.mkdtemp(dir=self.scratch))
 
     def study(self, name, **changes):
-        return self.settle(read_study(self.options.studies / name / "study.toml") | changes)
+        return self.write_study(read_study(self.options.studies / name / "study.toml") | changes)
 
-    def settle(self, settings, **tables):
+    def write_study(self, settings, **tables):
         """The settings with one worker and no report unless they say otherwise, and with these tables as files."""
         folder = self.folder()
         paths = {name: str(folder / f"{name}.csv") for name in TABLES & tables.keys()}

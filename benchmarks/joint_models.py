@@ -127,6 +127,6 @@ def imported(bench):
     settings["model"] = {"kind": "imported", "scales": dict.fromkeys(ORAL, "log"), "priors": priors}
     out = WORK / "imported" / "theophylline"
     shutil.rmtree(out, ignore_errors=True)
-    bench.command(bench.settle(settings, observations=pd.concat(pools)), out)
+    bench.command(bench.write_study(settings, observations=pd.concat(pools)), out)
     agree_with(bench, "means, against the joint model", estimates(out, "one"), _theophylline_stan(bench))
     print(f"  Results are in {out}")

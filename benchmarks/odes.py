@@ -10,7 +10,7 @@ from benchmarks.harness import case, estimates, timed
 from benchmarks.joint_models import beside_stan, read_events
 from benchmarks.samplers import agree_with, ensemble, population_terms, stan
 from benchmarks.stages import Stages, natural
-from hierx.core.model import Model
+from hierx.core.model.model import Model
 
 HYPERPRIORS = {
     "all": {
@@ -64,9 +64,9 @@ def ivgtt(bench):
         fitted = np.flatnonzero(test.time >= settings["model"]["first_glucose_time"])
         data = {"S": len(test) - 1, "M": fitted.size, "dt": np.diff(test.time), "at": fitted, "basal": basal.glucose}
         data |= {"insulin": test.insulin.to_numpy() - basal.insulin, "y": test.glucose.to_numpy()[fitted]}
-        start = dict(zip(cohort.model.names, cohort.model.space.natural(fit.sketch)[:, 0], strict=True))
+        start = dict(zip(cohort.model.names, cohort.model.space.natural(fit.thinned)[:, 0], strict=True))
         peers["Stan"][position] = stan(bench, "glucose_unit", data, 300, 500, inits=start).named({"si": "si"})
-        run = ensemble(bench, _glucose_density(data, highs), fit.sketch[:, :16], cohort.model.names, 300)
+        run = ensemble(bench, _glucose_density(data, highs), fit.thinned[:, :16], cohort.model.names, 300)
         peers["emcee"][position] = natural(run.named({"si": "si"}), cohort.model)
     for peer, runs in peers.items():
         stages.beside(bench, peer, runs, per_draw=50)
@@ -118,7 +118,7 @@ def michaelis_menten(bench):
         for suffix, include in (("", {}), ("_size", {"v": ["size"]}))
     }
     model = {"kind": "michaelis_menten", "route": "oral", "error": "log_normal", "priors": {"sigma": uniform(1)}}
-    settings = bench.settle(
+    settings = bench.write_study(
         {"data": {"unit": ["id", "period"]}, "model": model, "hyperpriors": HYPERPRIORS, "populations": populations},
         observations=units.loc[units.index.repeat(TIMES.size)].assign(time=np.tile(TIMES, len(units)), dv=y.ravel()),
         doses=units.assign(time=0, amt=dose),
@@ -180,4 +180,4 @@ def warfarin(bench):
         # Shared errors call for the exact sampler, which the pools only start.
         "sampling": {"pool_ess": 500, "target_ess": 400},
     }
-    beside_stan(bench, bench.settle(settings), peer, least=None, ess=400)
+    beside_stan(bench, bench.write_study(settings), peer, least=None, ess=400)

@@ -58,6 +58,6 @@ def reading(bench):
         unit, time = np.divmod(np.arange(n_rows), 20)
         dose, dv = time % 10 == 0, np.random.default_rng(1).lognormal(size=n_rows).round(3)
         events = pd.DataFrame({"ID": unit, "TIME": time, "AMT": 100 * dose, "DV": dv * ~dose, "WT": 50 + unit % 50})
-        settings = bench.settle({"data": {"unit": ["ID"]}, "model": {"kind": "one_compartment"}}, events=events)
+        settings = bench.write_study({"data": {"unit": ["ID"]}, "model": {"kind": "one_compartment"}}, events=events)
         seconds.append(timed(hierx.check, hierx.build_study(settings))[1])
     bench.ratio("a million / 100,000", seconds[2], seconds[1], most=13)

@@ -7,12 +7,12 @@ import pandas as pd
 
 import hierx
 from benchmarks.harness import timed
-from hierx.core.plan import plan_study
+from hierx.core.numerics.summary import STATISTICS
+from hierx.core.population.design import build_design
+from hierx.core.run.plan import plan_study
 from hierx.core.stage2.cohort import Cohort
-from hierx.core.stage2.design import build_design
 from hierx.core.stage2.fit import fit_population
-from hierx.core.study import STAGE1
-from hierx.core.summary import STATISTICS
+from hierx.core.study.schema import STAGE1
 
 
 class Stages:

@@ -6,8 +6,8 @@ from pathlib import Path
 from mkdocs.structure.files import File
 
 import hierx
-from hierx.core.hookspecs import CONTRACTS
-from hierx.core.registry import installed
+from hierx.core.contracts.bases import CONTRACTS
+from hierx.core.contracts.registry import installed
 from hierx.experiments.settings import ComparisonSettings
 from hierx.tools.catalogue import _as_written, _page, _type_name
 

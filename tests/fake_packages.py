@@ -4,7 +4,7 @@ import sys
 from contextlib import contextmanager
 from importlib import invalidate_caches
 
-from hierx.core.registry import installed
+from hierx.core.contracts.registry import installed
 
 DISCREPANCY = """
 from typing import Literal

@@ -7,7 +7,7 @@ import time
 
 from line_studies import lines
 
-from hierx.core import workers
+from hierx.core.run import workers
 
 MODEL = """\
 from typing import Literal

@@ -1,7 +1,8 @@
-"""Who may import whom."""
+"""The public API, and that contributed packages keep to it. `make lint` holds the order of the layers."""
 
 import ast
 import importlib.util
+import re
 import tomllib
 from pathlib import Path
 
@@ -33,19 +34,24 @@ def hierx_names(source, package=None):
     return {name for name in names if name.split(".")[0] == "hierx"}
 
 
-def plugin_names(source, package):
-    """A public name counts as the module that it comes from."""
-    homes = {f"hierx.{name}": f"hierx.{home}" for name, home in hierx._HOMES.items()}
-    return {name for name in hierx_names(source, package) if homes.get(name, name).split(".")[1:2] == ["plugins"]}
+def test_the_core_has_few_loose_modules():
+    assert {path.name for path in (ROOT / "src" / "hierx" / "core").glob("*.py")} == {"__init__.py", "messages.py"}
 
 
-@pytest.mark.parametrize("part", ["core", "report"])
-def test_it_imports_no_plugin(part):
-    paths = sorted((ROOT / "src" / "hierx" / part).rglob("*.py"))
-    assert paths
-    for path in paths:
-        package = ".".join(path.parent.relative_to(ROOT / "src").parts)
-        assert not plugin_names(path.read_text(encoding="utf-8"), package), path
+def test_every_public_name_is_documented():
+    words = set(re.findall(r"\w+", (ROOT / "docs" / "python.md").read_text(encoding="utf-8")))
+    assert not {*hierx.__all__, *hierx.testing.__all__} - words
+    assert all(getattr(hierx, name) is not None for name in hierx.__all__)
+
+
+def test_mypy_sees_the_public_signatures(tmp_path):
+    mypy = pytest.importorskip("mypy.api")
+    (script := tmp_path / "user.py").write_text(
+        'import hierx\n\nhierx.run("study.toml", out="results").status + 1\nhierx.run("study.toml", out=3)\n'
+    )
+    report, _, _ = mypy.run([str(script), "--config-file", str(ROOT / "pyproject.toml")])
+    (error,) = [line for line in report.splitlines() if ": error:" in line]
+    assert 'user.py:4: error: Argument "out" to "run" has incompatible type "int"' in error
 
 
 @pytest.mark.parametrize("folder", CONTRIBUTED, ids=lambda folder: folder.name)
@@ -67,24 +73,9 @@ def test_contributed_packages_cover_the_four_main_hooks():
 @pytest.mark.parametrize(
     "source",
     [
-        "import hierx.plugins.priors",
-        "from hierx import plugins",
-        "from hierx import Normal",
-        "import hierx; hierx.Normal",
-        "def late():\n    from ..plugins.priors import Normal",
-        "importlib.import_module('hierx.plugins.priors')",
-    ],
-)
-def test_a_plugin_import_is_seen_in_any_spelling(source):
-    assert plugin_names(source, "hierx.core")
-
-
-@pytest.mark.parametrize(
-    "source",
-    [
-        "from hierx.core.unit import Unit",
-        "from hierx import _HOMES",
-        "import hierx; hierx.core.lanes",
+        "from hierx.core.contracts.unit import Unit",
+        "from hierx import lazy_loader",
+        "import hierx; hierx.core.numerics.lanes",
         "import hierx.testing.common",
     ],
 )

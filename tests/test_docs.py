@@ -26,8 +26,8 @@ from typer.testing import CliRunner
 
 import hierx
 from hierx.cli import app
-from hierx.core import loading
 from hierx.core.data.settings import DataSettings
+from hierx.core.study import loading
 from hierx.experiments.settings import ComparisonSettings, Scenario, read_settings
 
 ROOT = Path(__file__).parents[1]

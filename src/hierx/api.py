@@ -3,15 +3,16 @@
 from pathlib import Path
 
 from hierx.core.data.settings import TABLES
-from hierx.core.folder import refuse_data_folder
-from hierx.core.loading import StudyLike, as_study
 from hierx.core.output.assemble import assemble
-from hierx.core.plan import plan_study
-from hierx.core.progress import display
-from hierx.core.results import Results, refuse_newer_results, save_results
-from hierx.core.store import open_store
-from hierx.core.tasks import Runner
-from hierx.core.workers import Workers
+from hierx.core.results.folder import refuse_data_folder
+from hierx.core.results.record import refuse_newer_results
+from hierx.core.run.plan import plan_study
+from hierx.core.run.progress import display
+from hierx.core.run.store import open_store
+from hierx.core.run.tasks import Runner
+from hierx.core.run.workers import Workers
+from hierx.core.study.loading import StudyLike, as_study
+from hierx.results import Results, save_results
 
 
 def run(study: StudyLike, out: str | Path | None = None, progress: bool = False) -> Results:
@@ -29,7 +30,7 @@ def run(study: StudyLike, out: str | Path | None = None, progress: bool = False)
             refuse_data_folder(folder, (source for source in sources if isinstance(source, Path)))
             refuse_newer_results(folder)
         with Workers(sampling.workers, sampling.scheduler, study.plugins) as workers, open_store(folder) as store:
-            results = assemble(Runner(plan, store, workers, shown).run())
+            results = Results(**vars(assemble(Runner(plan, store, workers, shown).run())))
             if folder:
                 save_results(results, folder, study.report)
     return results

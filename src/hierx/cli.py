@@ -16,7 +16,6 @@ from typing import Annotated, Any, NoReturn
 import typer
 
 import hierx
-from hierx.core.exceptions import InputError
 
 # hierx's matrices are small, and idle BLAS threads burn CPU from the moment that NumPy is imported.
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
@@ -82,7 +81,7 @@ def command(function: Callable[..., None]) -> Callable[..., None]:
             raise  # typer ends quietly, as under `| head`
         except ChildProcessError as error:
             _stop(f"Error: {error} {RESUME}", 1)
-        except (InputError, OSError) as error:
+        except (hierx.InputError, OSError) as error:
             if isinstance(error, OSError) and error.errno in NO_SPACE:
                 _stop(f"Error: cannot write: {error.strerror}. Free some space. {RESUME}", 1)
             _stop(f"Error: {error}", 2)
@@ -117,9 +116,7 @@ def report(
     figures: Annotated[str | None, typer.Option(help="Also write each figure to DIR/figures: pdf, svg or png.")] = None,
 ) -> None:
     """Draw report.html again from stored results, without sampling."""
-    from hierx.core.results import redraw
-
-    if drawn := redraw(folder, figures):
+    if drawn := hierx.redraw_report(folder, figures):
         print(f"Wrote {drawn} figures to {folder / 'figures'}")
     print(f"Wrote {folder / 'report.html'}")
 
@@ -154,9 +151,7 @@ def check(study: StudyFile) -> None:
 @command
 def predict(study: StudyFile, at: Annotated[str, typer.Option(help="Parameter values, as cl=1,v=10.")]) -> None:
     """Print the prediction for each observation, as CSV."""
-    from hierx.core.csv_text import write_csv
-
-    write_csv(hierx.predict(study, at), sys.stdout)
+    hierx.write_csv(hierx.predict(study, at), sys.stdout)
 
 
 @command

@@ -5,8 +5,8 @@ from typer.testing import CliRunner
 
 import hierx
 from hierx.cli import app
-from hierx.core import guarded, workers
-from hierx.core.store import open_store
+from hierx.core.run import guarded, workers
+from hierx.core.run.store import open_store
 from hierx.experiments.trial import Trial
 
 METHODS = {"default": {}, "points": {"update": "point_estimates"}}

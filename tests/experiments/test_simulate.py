@@ -10,7 +10,7 @@ from typer.testing import CliRunner
 
 import hierx
 from hierx.cli import app
-from hierx.core.plan import plan_study
+from hierx.core.run.plan import plan_study
 from hierx.experiments.settings import Scenario
 from hierx.experiments.simulator import Simulator
 

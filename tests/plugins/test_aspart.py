@@ -5,7 +5,7 @@ import pytest
 from kinetics_reference import simulate
 
 from hierx import Dose, InputError, Uniform, Unit
-from hierx.core.model import Model
+from hierx.core.model.model import Model
 from hierx.plugins.aspart import InsulinAspart
 
 PUMP = [Dose(0, 3.2, 210), Dose(210, 14, 840), Dose(1050, 8, 400), Dose(1080, 6.5), Dose(1210, 1.8, 30), Dose(1900, 5)]

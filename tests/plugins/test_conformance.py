@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from hierx import Signal, Unit
-from hierx.core.registry import installed
+from hierx.core.contracts.registry import installed
 from hierx.testing import check_plugin
 
 MINUTES = np.array([0.0, 2, 4, 8, 14, 22, 40, 70, 120, 180])

@@ -6,7 +6,7 @@ from pydantic import ValidationError
 from scipy import stats
 
 from hierx import FitError, LikelihoodModel, Normal, Parameter, Uniform, Unit, UnitTarget
-from hierx.core.model import Model
+from hierx.core.model.model import Model
 from hierx.plugins.estimators.ensemble import Emcee
 from hierx.plugins.estimators.raftery_lewis import run_length
 from hierx.plugins.estimators.random_walk import RandomWalk

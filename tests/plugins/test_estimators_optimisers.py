@@ -5,7 +5,7 @@ import pytest
 from scipy import optimize, stats
 
 from hierx import CurveModel, LikelihoodModel, LogNormal, Normal, Parameter, Uniform, Unit, UnitTarget
-from hierx.core.model import Model
+from hierx.core.model.model import Model
 from hierx.plugins.estimators.optimisers import LeastSquares, MaximumPosterior
 
 X = np.linspace(1, 10, 12)

@@ -6,7 +6,7 @@ from pydantic import ValidationError
 from scipy import optimize
 
 from hierx import FitError, InputError, Signal, Unit, UnitTarget
-from hierx.core.model import Model
+from hierx.core.model.model import Model
 from hierx.plugins.estimators.optimisers import LeastSquares, MaximumPosterior
 from hierx.plugins.glucose import MinimalModel, TwoCompartmentMinimalModel
 

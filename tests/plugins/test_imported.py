@@ -4,7 +4,7 @@ import pytest
 from scipy import signal, stats
 
 import hierx
-from hierx.core.plan import plan_study
+from hierx.core.run.plan import plan_study
 
 ESTIMATES, ERRORS = np.array([-0.9, -0.2, 0.1, 0.4, 0.5, 1.4]), np.array([0.3, 0.4, 0.2, 0.5, 0.3, 0.4])
 

@@ -6,7 +6,7 @@ import pytest
 from kinetics_reference import events, linear_rhs, random_history, simulate
 
 from hierx import Dose, Unit
-from hierx.core import lanes
+from hierx.core.numerics import lanes
 from hierx.plugins.kinetics.linear import OneCompartment, ThreeCompartment, TwoCompartment
 
 KINDS = [OneCompartment, TwoCompartment, ThreeCompartment]

@@ -5,7 +5,7 @@ from pydantic import ValidationError
 from scipy import stats
 
 from hierx import InputError, Residuals
-from hierx.core.diagnostics import ess
+from hierx.core.numerics.diagnostics import ess
 from hierx.plugins.structures import Correlated, Crossed, Nested, StudentT
 
 TABLE = pd.DataFrame({"subject": list("BBAAA"), "visit": ["1", "2", "1", "1", "2"]})

@@ -18,7 +18,7 @@ from typer.testing import CliRunner
 
 import hierx
 from hierx.cli import app
-from hierx.core.results import Finding
+from hierx.core.results.record import Finding
 from hierx.report import figures, point_clouds
 from hierx.report.multiples import Multiples, Scale
 

@@ -10,8 +10,8 @@ import pandas as pd
 import pytest
 
 import hierx
-from hierx.core.hookspecs import CONTRACTS
-from hierx.core.loading import import_plugin_files
+from hierx.core.contracts.bases import CONTRACTS
+from hierx.core.study.loading import import_plugin_files
 from hierx.testing import check_plugin
 
 GUIDE = (Path(__file__).parents[2] / "docs" / "plugins.md").read_text(encoding="utf-8")

@@ -11,7 +11,7 @@ from scipy import stats
 
 import hierx
 from hierx import Block, Conditional, Derived, Estimate, LogNormal, Normal, Parameter, Term
-from hierx.core.hookspecs import CONTRACTS
+from hierx.core.contracts.bases import CONTRACTS
 from hierx.plugins.discrepancies import Difference
 from hierx.plugins.selection import UniformModels
 from hierx.plugins.structures import Correlated, Nested, StudentT

@@ -6,7 +6,7 @@ import pytest
 from fake_packages import DISCREPANCY, installing
 
 import hierx
-from hierx.core.registry import installed
+from hierx.core.contracts.registry import installed
 
 UNREADABLE = DISCREPANCY.replace("limit: float", "limit: 'Undefined'")
 EXAMPLES = sorted((Path(__file__).parents[2] / "examples").glob("*/study.toml"))

@@ -7,7 +7,7 @@ import pytest
 from fake_packages import installing
 
 import hierx
-from hierx.core.hookspecs import CONTRACTS
+from hierx.core.contracts.bases import CONTRACTS
 
 
 @pytest.fixture(params=CONTRACTS)

@@ -1,1 +1,1 @@
-"""Contracts, the study schema, both stages and the store. Nothing here imports a plugin."""
+"""The engine, in layers: see docs/architecture.md. Nothing here imports a plugin."""

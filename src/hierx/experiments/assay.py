@@ -5,11 +5,10 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from hierx.core.arrays import BoolArray, FloatArray
+from hierx.core.contracts.unit import Unit
 from hierx.core.contracts.unit_model import Needs
-from hierx.core.exceptions import InputError
-from hierx.core.unit import Unit
-from hierx.core.wording import choices
+from hierx.core.messages import InputError, choices
+from hierx.core.numerics.arrays import BoolArray, FloatArray
 
 Limit = float | Mapping[str, float] | None
 

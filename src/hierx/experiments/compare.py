@@ -8,18 +8,18 @@ from typing import Any
 
 import pandas as pd
 
-from hierx.core.csv_text import write_csv
 from hierx.core.data.dataset import Dataset
-from hierx.core.exceptions import InputError, placed
-from hierx.core.fingerprint import fingerprint
-from hierx.core.folder import publishing
-from hierx.core.loading import load_study, merged
-from hierx.core.plan import Plan, check_population, plan_study
-from hierx.core.progress import display
-from hierx.core.stage2.design import build_design
-from hierx.core.store import open_store
-from hierx.core.study import Study
-from hierx.core.workers import Task, Workers
+from hierx.core.messages import InputError, placed
+from hierx.core.population.design import build_design
+from hierx.core.results.csv_text import write_csv
+from hierx.core.results.folder import publishing
+from hierx.core.run.fingerprint import fingerprint
+from hierx.core.run.plan import Plan, check_population, plan_study
+from hierx.core.run.progress import display
+from hierx.core.run.store import open_store
+from hierx.core.run.workers import Task, Workers
+from hierx.core.study.loading import load_study, merged
+from hierx.core.study.schema import Study
 from hierx.experiments.scores import summarise_replicates
 from hierx.experiments.settings import ComparedMethod, ComparedScenario, ComparisonSettings, read_settings
 from hierx.experiments.simulator import Simulator, population_name

@@ -8,11 +8,11 @@ import pandas as pd
 from pydantic import BaseModel
 from pydantic_core import to_jsonable_python
 
+from hierx.core.contracts.unit import Dose, Unit
 from hierx.core.contracts.unit_model import Needs
-from hierx.core.csv_text import inert
-from hierx.core.data.doses import OWN_INPUT
-from hierx.core.study import Study
-from hierx.core.unit import Dose, Unit
+from hierx.core.data.units.doses import OWN_INPUT
+from hierx.core.results.csv_text import inert
+from hierx.core.study.schema import Study
 from hierx.experiments.assay import is_below
 from hierx.experiments.layout import Layout
 

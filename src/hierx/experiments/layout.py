@@ -6,15 +6,14 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pandas as pd
 
+from hierx.core.contracts.unit import Unit
 from hierx.core.contracts.unit_model import Needs, UnitModel
-from hierx.core.data.keys import label
 from hierx.core.data.read import read_dataset
 from hierx.core.data.settings import DataSettings
-from hierx.core.exceptions import InputError
-from hierx.core.model import Model
-from hierx.core.study import Study
-from hierx.core.unit import Unit
-from hierx.core.wording import choices
+from hierx.core.data.tables.keys import label
+from hierx.core.messages import InputError, choices
+from hierx.core.model.model import Model
+from hierx.core.study.schema import Study
 from hierx.experiments.assay import Assay, assays
 from hierx.experiments.settings import Scenario
 

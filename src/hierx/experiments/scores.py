@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 from scipy.special import chdtrc
 
-from hierx.core.arrays import FloatArray
+from hierx.core.numerics.arrays import FloatArray
 from hierx.experiments.trial import ONE_UNIT
 
 CELL = ["scenario", "method"]

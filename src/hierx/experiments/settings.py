@@ -18,10 +18,9 @@ from pydantic import (
 )
 
 from hierx.core.contracts.plugin import Settings
-from hierx.core.exceptions import InputError
-from hierx.core.results import Results
-from hierx.core.study import Update
-from hierx.core.wording import choices
+from hierx.core.messages import InputError, choices
+from hierx.core.results.record import Record
+from hierx.core.study.updates import Update
 
 MAX_REPLICATES = 100_000
 
@@ -32,8 +31,8 @@ def _located(value: object, info: ValidationInfo) -> Path:
     return (Path((info.context or {}).get("folder", ".")) / Path(value).expanduser()).resolve()
 
 
-def _results(value: object, info: ValidationInfo) -> Path | Results:
-    return value if isinstance(value, Results) else _located(value, info)
+def _results(value: object, info: ValidationInfo) -> Path | Record:
+    return value if isinstance(value, Record) else _located(value, info)
 
 
 def _doses(value: object, info: ValidationInfo) -> Path | pd.DataFrame:
@@ -53,7 +52,7 @@ class Scenario(Settings):
     """By parameter: its terms, as in population.csv or, for an error or nuisance parameter, a number or a prior."""
     prior: bool = False
     """Draw whatever `values` leaves open from the study's priors."""
-    posterior: Annotated[Path | Results, PlainValidator(_results)] | None = None
+    posterior: Annotated[Path | Record, PlainValidator(_results)] | None = None
     """Draw whatever `values` leaves open from the fit in this results folder."""
     doses: Annotated[Path | pd.DataFrame, PlainValidator(_doses)] | None = None
     """A new dosing regimen, with the columns of `data.doses`."""

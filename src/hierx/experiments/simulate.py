@@ -8,11 +8,11 @@ from typing import Any
 import pandas as pd
 import tomli_w
 
-from hierx.core.csv_text import write_csv
 from hierx.core.data.settings import DataSettings
-from hierx.core.exceptions import InputError
-from hierx.core.loading import StudyLike, as_study
-from hierx.core.study import Study
+from hierx.core.messages import InputError
+from hierx.core.results.csv_text import write_csv
+from hierx.core.study.loading import StudyLike, as_study
+from hierx.core.study.schema import Study
 from hierx.experiments.data_files import data_settings, event_table, in_full, stated_settings
 from hierx.experiments.settings import MAX_REPLICATES, Scenario, read_settings
 from hierx.experiments.simulator import Replicate, Simulator

@@ -5,15 +5,14 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from hierx.core.arrays import BoolArray, FloatArray
+from hierx.core.contracts.unit import Unit
 from hierx.core.contracts.unit_model import LikelihoodModel, UnitModel
-from hierx.core.exceptions import FitError, InputError, placed
-from hierx.core.model import Model
-from hierx.core.randomness import generator
-from hierx.core.stage2.design import build_design
-from hierx.core.study import Study
-from hierx.core.unit import Unit
-from hierx.core.wording import choices
+from hierx.core.messages import FitError, InputError, choices, placed
+from hierx.core.model.model import Model
+from hierx.core.numerics.arrays import BoolArray, FloatArray
+from hierx.core.numerics.randomness import generator
+from hierx.core.population.design import build_design
+from hierx.core.study.schema import Study
 from hierx.experiments.layout import Layout, read_layout
 from hierx.experiments.settings import Scenario
 from hierx.experiments.truth import Terms, TruthSource, truth_source

@@ -6,17 +6,17 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from hierx.core.arrays import FloatArray
-from hierx.core.data import keys
 from hierx.core.data.dataset import Dataset
-from hierx.core.exceptions import FitError
-from hierx.core.outcome import FittedPopulation
-from hierx.core.plan import Plan
-from hierx.core.randomness import generator
-from hierx.core.store import Store
-from hierx.core.summary import summarise
-from hierx.core.tasks import Runner
-from hierx.core.workers import Workers
+from hierx.core.data.tables import keys
+from hierx.core.messages import FitError
+from hierx.core.numerics.arrays import FloatArray
+from hierx.core.numerics.randomness import generator
+from hierx.core.numerics.summary import summarise
+from hierx.core.output.outcome import FittedPopulation
+from hierx.core.run.plan import Plan
+from hierx.core.run.store import Store
+from hierx.core.run.tasks import Runner
+from hierx.core.run.workers import Workers
 from hierx.experiments.simulator import Replicate, Simulator
 
 ONE_UNIT = "one_unit"  # the term under which a unit's own z is scored; the units take turns

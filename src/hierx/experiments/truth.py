@@ -8,17 +8,16 @@ import numpy as np
 from pydantic import TypeAdapter, ValidationError
 from scipy.special import gammaln
 
-from hierx.core.arrays import BoolArray, FloatArray, normalised
 from hierx.core.contracts.parameter import Parameter
 from hierx.core.contracts.prior import AnyPrior, Prior
-from hierx.core.exceptions import InputError, placed
-from hierx.core.model import Model
-from hierx.core.results import Results, load_results
-from hierx.core.stage2.covariates import SelectionGroup
-from hierx.core.stage2.design import Design, ParameterDesign
+from hierx.core.messages import InputError, choices, placed
+from hierx.core.model.model import Model
+from hierx.core.numerics.arrays import BoolArray, FloatArray, normalised
+from hierx.core.population.design import Design, ParameterDesign
+from hierx.core.population.regression import SelectionGroup
+from hierx.core.results.record import Record, load_record
 from hierx.core.stage2.trace import Label
-from hierx.core.study import Hyperprior, Study
-from hierx.core.wording import choices
+from hierx.core.study.schema import Hyperprior, Study
 from hierx.experiments.layout import Layout
 from hierx.experiments.settings import Scenario
 
@@ -112,7 +111,7 @@ def truth_source(study: Study, model: Model, design: Design, layout: Layout, sce
     if scenario.posterior is not None:
         with placed("posterior"):
             results = scenario.posterior
-            _adopt(source, results if isinstance(results, Results) else load_results(results), layout)
+            _adopt(source, results if isinstance(results, Record) else load_record(results), layout)
     elif scenario.prior:
         _require_stated_priors(source, study)
     else:
@@ -217,7 +216,7 @@ def _require_stated_priors(source: TruthSource, study: Study) -> None:
                 )
 
 
-def _adopt(source: TruthSource, results: Results, layout: Layout) -> None:
+def _adopt(source: TruthSource, results: Record, layout: Layout) -> None:
     """Take the draws of a fit, if it is of the same population."""
     design = source.design
     draws = results.draws(design.name)

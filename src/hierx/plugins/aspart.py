@@ -7,18 +7,16 @@ from typing import Literal, Self
 import numpy as np
 from pydantic import Field, model_validator
 
-from hierx.core.arrays import FloatArray
-from hierx.core.compiler import kernel
+from hierx.core.contracts.hookspecs import hookimpl
 from hierx.core.contracts.parameter import Parameter
+from hierx.core.contracts.unit import Unit
 from hierx.core.contracts.unit_model import Batch, Needs, UnitModel
-from hierx.core.hookspecs import hookimpl
-from hierx.core.lanes import WIDTH, full, load, store
-from hierx.core.unit import Unit
 from hierx.plugins.compiled import batch_of
-from hierx.plugins.kinetics.modes import add_mode, workspace
+from hierx.plugins.kinetics.insulin import plasma_insulin
+from hierx.plugins.kinetics.modes import workspace
 from hierx.plugins.kinetics.ode import OdeModel
-from hierx.plugins.kinetics.plan import FIRST_SAMPLE, Plan, pack
 from hierx.plugins.kinetics.schedule import Dosing
+from hierx.plugins.kinetics.timetable import pack
 from hierx.plugins.priors import Normal, Uniform
 from hierx.plugins.refusal import refusal
 
@@ -84,25 +82,10 @@ class InsulinAspart(OdeModel):
     def bind(self, units: Sequence[Unit]) -> Batch:
         if self.solver == "cash_karp":
             return super().bind(units)
-        plan = pack(self._dosing(()), units, n_channels=1, fixed=True)
+        timetable = pack(self._dosing(()), units, n_channels=1, fixed=True)
         scales = np.array([self.scale / unit.constants["weight"] for unit in units])
         since_end = np.concatenate([unit.times - unit.constants["t_end"] for unit in units])
-        return batch_of(_insulin, units, plan, scales, since_end, workspace(plan))
-
-
-@kernel
-def _insulin(
-    plan: Plan, scales: FloatArray, since_end: FloatArray, work: FloatArray, theta: FloatArray, out: FloatArray
-) -> None:
-    """μ = scale · Q2 / (tmax · weight · mcr) + a · (t − t_end) + b. Q2 is one mode, with both rates 1 / tmax."""
-    units = plan.units
-    for unit in range(theta.shape[0]):
-        for row in range(0, theta.shape[2], WIDTH):
-            rate, a, b = 1.0 / load(theta, (unit, 0, row)), load(theta, (unit, 2, row)), load(theta, (unit, 3, row))
-            for sample in range(np.uint64(units[unit, FIRST_SAMPLE]), np.uint64(units[unit + 1, FIRST_SAMPLE])):
-                store(out, (sample, row), a * since_end[sample] + b)
-            weight = scales[unit] * rate / load(theta, (unit, 1, row))
-            add_mode(plan, unit, row, True, False, full(1.0), rate, rate, weight, work, out)
+        return batch_of(plasma_insulin, units, timetable, scales, since_end, workspace(timetable))
 
 
 @hookimpl

@@ -6,10 +6,10 @@ from functools import lru_cache, partial
 
 import numpy as np
 
-from hierx.core import lanes
-from hierx.core.arrays import FloatArray
+from hierx.core.contracts.unit import Unit
 from hierx.core.contracts.unit_model import Batch, CurveModel
-from hierx.core.unit import Unit
+from hierx.core.numerics import lanes
+from hierx.core.numerics.arrays import FloatArray
 
 
 class CompiledModel(CurveModel):

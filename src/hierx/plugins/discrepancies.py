@@ -5,9 +5,9 @@ from typing import Literal
 
 import numpy as np
 
-from hierx.core.arrays import FloatArray
 from hierx.core.contracts.discrepancy import Discrepancy
-from hierx.core.hookspecs import hookimpl
+from hierx.core.contracts.hookspecs import hookimpl
+from hierx.core.numerics.arrays import FloatArray
 
 
 class Difference(Discrepancy):

@@ -6,12 +6,12 @@ from typing import Literal, Self
 import numpy as np
 from pydantic import Field, model_validator
 
-from hierx.core.arrays import FloatArray
+from hierx.core.contracts.hookspecs import hookimpl
 from hierx.core.contracts.parameter import Parameter, Scale
+from hierx.core.contracts.unit import Unit
 from hierx.core.contracts.unit_model import DrawsModel, Needs, UnitModel
-from hierx.core.exceptions import InputError
-from hierx.core.hookspecs import hookimpl
-from hierx.core.unit import Unit
+from hierx.core.messages import InputError
+from hierx.core.numerics.arrays import FloatArray
 from hierx.plugins.refusal import refusal
 
 LEAST_DRAWS = 400  # each of the eight chains of stage 2 gets its own eighth

@@ -4,9 +4,8 @@ import math
 
 import numpy as np
 
-from hierx.core.arrays import FloatArray
-from hierx.core.compiler import allocating, kernel
-from hierx.core.exceptions import InputError
+from hierx.core.numerics.arrays import FloatArray
+from hierx.core.numerics.compiler import allocating, kernel
 
 SLICE_TRIES = 20  # a slice move that runs out of tries stays put, which keeps it reversible
 SINGULAR = 1e-10
@@ -108,8 +107,8 @@ def _slice(root: FloatArray, white: FloatArray, axis: int, power: float, uniform
             high = x
 
 
-def draw_correlation(stated: FloatArray, eta: float, rng: np.random.Generator) -> FloatArray:
-    """A draw from the prior, given those entries of the symmetric matrix `stated` that are not NaN."""
+def draw_correlation(stated: FloatArray, eta: float, rng: np.random.Generator) -> FloatArray | None:
+    """A draw from the prior, given those entries of the symmetric matrix `stated` that are not NaN, if there is one."""
     size, free = len(stated), np.isnan(stated)
     if free.sum() == size * (size - 1):
         # The correlations of a Wishart matrix with 2 eta + size − 1 degrees of freedom, by Bartlett's decomposition.
@@ -117,7 +116,8 @@ def draw_correlation(stated: FloatArray, eta: float, rng: np.random.Generator) -
         root = np.tril(rng.normal(size=(size, size)), -1) + np.diag(diagonal)
         root /= np.linalg.norm(root, axis=1, keepdims=True)
         return np.where(free, root @ root.T, stated)
-    matrix = _completed(stated)
+    if (matrix := _completed(stated)) is None:
+        return None
     for i, j in np.tile(np.argwhere(np.tril(free)), (100, 1)):
         # Given the rest, an entry is Beta(eta, eta) on the interval that keeps the matrix positive definite.
         inverse = np.linalg.inv(matrix)
@@ -127,7 +127,7 @@ def draw_correlation(stated: FloatArray, eta: float, rng: np.random.Generator) -
     return matrix
 
 
-def _completed(stated: FloatArray) -> FloatArray:
+def _completed(stated: FloatArray) -> FloatArray | None:
     """A positive definite matrix with the stated entries, by alternating projections."""
     matrix = np.nan_to_num(stated)
     for step in range(2000):
@@ -136,4 +136,4 @@ def _completed(stated: FloatArray) -> FloatArray:
             return matrix
         lifted = (vectors * np.maximum(eigenvalues, 0.1 / (1 + step))) @ vectors.T
         matrix = np.where(np.isnan(stated), (lifted + lifted.T) / 2, stated)
-    raise InputError("no correlation matrix has the stated `corr_` values. Move them nearer to zero.")
+    return None

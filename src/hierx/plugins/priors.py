@@ -6,9 +6,9 @@ import numpy as np
 from pydantic import ConfigDict, Field, PositiveFloat, model_validator
 from scipy.special import expit, logit, ndtri
 
-from hierx.core.arrays import FloatArray
+from hierx.core.contracts.hookspecs import hookimpl
 from hierx.core.contracts.prior import Prior
-from hierx.core.hookspecs import hookimpl
+from hierx.core.numerics.arrays import FloatArray
 
 LOG_ROOT_TWO_PI = 0.5 * np.log(2 * np.pi)
 

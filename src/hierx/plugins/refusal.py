@@ -1,7 +1,7 @@
 """The error for a fault in a whole unit. One in a single observation opens with `Unit.place`."""
 
-from hierx.core.exceptions import InputError
-from hierx.core.unit import Unit
+from hierx.core.contracts.unit import Unit
+from hierx.core.messages import InputError
 
 
 def refusal(unit: Unit, problem: str) -> InputError:

@@ -7,11 +7,12 @@ import numpy as np
 from pydantic import Field
 from scipy.special import betaln
 
-from hierx.core.arrays import BoolArray, FloatArray
+from hierx.core.contracts.hookspecs import hookimpl
 from hierx.core.contracts.selection_prior import SelectionPrior
-from hierx.core.exceptions import InputError
-from hierx.core.hookspecs import hookimpl
-from hierx.core.terms import Term, level_name
+from hierx.core.contracts.terms import Term
+from hierx.core.messages import InputError
+from hierx.core.numerics.arrays import BoolArray, FloatArray
+from hierx.core.numerics.levels import level_name
 
 if TYPE_CHECKING:
     import pandas as pd

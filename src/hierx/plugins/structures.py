@@ -6,9 +6,10 @@ from typing import TYPE_CHECKING, Literal
 import numpy as np
 from pydantic import Field, field_validator
 
-from hierx.core.arrays import FloatArray, IntArray
+from hierx.core.contracts.hookspecs import hookimpl
 from hierx.core.contracts.structure import Conditional, PopulationStructure, Residuals
-from hierx.core.hookspecs import hookimpl
+from hierx.core.messages import InputError
+from hierx.core.numerics.arrays import FloatArray, IntArray
 from hierx.plugins.lkj import draw_correlation, update_correlation
 
 if TYPE_CHECKING:
@@ -111,7 +112,9 @@ class Correlated(_Levels):
         stated = np.array([[known.get((a, f"corr_{b}"), np.nan) for b in parameters] for a in parameters], dtype=float)
         stated = np.fmax(stated, stated.T)  # a pair may be named either way round
         np.fill_diagonal(stated, 1.0)
-        return _with_terms(draw_correlation(stated, self.eta, rng)[None], parameters)
+        if (correlation := draw_correlation(stated, self.eta, rng)) is None:
+            raise InputError("no correlation matrix has the stated `corr_` values. Move them nearer to zero.")
+        return _with_terms(correlation[None], parameters)
 
 
 def _with_terms(correlation: FloatArray, names: tuple[str, ...]) -> Conditional:

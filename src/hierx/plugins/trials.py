@@ -8,12 +8,12 @@ from typing import Literal
 import numpy as np
 from scipy.special import expit, gammaln
 
-from hierx.core.arrays import BoolArray, FloatArray
+from hierx.core.contracts.hookspecs import hookimpl
 from hierx.core.contracts.parameter import Parameter
+from hierx.core.contracts.unit import Unit
 from hierx.core.contracts.unit_model import Batch, LikelihoodModel, Needs, UnitModel
-from hierx.core.exceptions import InputError
-from hierx.core.hookspecs import hookimpl
-from hierx.core.unit import Unit
+from hierx.core.messages import InputError
+from hierx.core.numerics.arrays import BoolArray, FloatArray
 from hierx.plugins.priors import LOG_ROOT_TWO_PI, Normal
 
 ARMS = {"control": -0.5, "treated": 0.5}  # each arm's share of the effect

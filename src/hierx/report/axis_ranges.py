@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from hierx.core.arrays import FloatArray
+from hierx.core.numerics.arrays import FloatArray
 
 
 def tick_text(value: float, _position: object = None) -> str:

@@ -10,8 +10,8 @@ from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
 from matplotlib.ticker import FuncFormatter, MaxNLocator
 
-from hierx.core.output.display import printable
 from hierx.report.axis_ranges import tick_text
+from hierx.report.display import printable
 
 # Okabe and Ito's palette. Colour is never the only cue: series also differ in dashes, markers or position.
 BLUE, RED, GREEN, PINK, ORANGE, SKY = COLOURS = "#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9"

@@ -10,12 +10,11 @@ from typing import IO, Any, NamedTuple
 import matplotlib
 from matplotlib.figure import Figure
 
-from hierx.core.exceptions import InputError
-from hierx.core.output.display import Display
-from hierx.core.results import Results
-from hierx.core.wording import choices
+from hierx.core.messages import InputError, choices
+from hierx.core.results.record import Record
 from hierx.report import fits, populations, units
 from hierx.report.canvas import STYLE
+from hierx.report.display import Display
 
 FORMATS = ("pdf", "svg", "png")
 LISTS = ("analyses", "columns", "parameters", "populations", "units")  # options in which one name can stand alone
@@ -59,12 +58,12 @@ FIGURES = {
 }
 
 
-def available(results: Results) -> list[str]:
+def available(results: Record) -> list[str]:
     shown = Display(results)
     return [name for name, entry in FIGURES.items() if entry.applies(shown)]
 
 
-def draw(results: Results, name: str, **options: Any) -> Figure:
+def draw(results: Record, name: str, **options: Any) -> Figure:
     shown = Display(results)
     if name not in FIGURES or not FIGURES[name].applies(shown):
         raise InputError(f"these results have no figure {name!r}. {choices(name, available(results))}")
@@ -99,7 +98,7 @@ def save(figure: Figure, destination: Path | IO[bytes], format: str) -> None:
         figure.savefig(destination, format=format, dpi=150, metadata=undated.get(format))
 
 
-def save_figures(results: Results, folder: Path, format: str) -> list[Path]:
+def save_figures(results: Record, folder: Path, format: str) -> list[Path]:
     if format not in FORMATS:
         raise InputError(f"figures cannot be saved as {format!r}. {choices(format, FORMATS)}")
     folder.mkdir(parents=True, exist_ok=True)

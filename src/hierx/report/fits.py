@@ -9,12 +9,12 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
 
-from hierx.core.arrays import FloatArray
-from hierx.core.output.display import Display, with_unit
-from hierx.core.output.thinning import MOST_DRAWN
+from hierx.core.numerics.arrays import FloatArray
+from hierx.core.results.thinning import MOST_DRAWN
 from hierx.report import canvas
 from hierx.report.axis_ranges import limits
 from hierx.report.canvas import BLUE, GREY, INK, RED, line_key, patch_key
+from hierx.report.display import Display, with_unit
 from hierx.report.multiples import Multiples, Scale
 from hierx.report.point_clouds import MOST_POINTS, scatter, smoother
 from hierx.report.selection import chosen_units, flagged_units, rows_by_unit, rows_of

@@ -10,10 +10,10 @@ from matplotlib.lines import Line2D
 from matplotlib.patches import Patch, PathPatch
 from matplotlib.path import Path
 
-from hierx.core.arrays import FloatArray
-from hierx.core.output.display import printable
+from hierx.core.numerics.arrays import FloatArray
 from hierx.report import canvas
 from hierx.report.axis_ranges import linear_ticks, log_ticks, tick_text
+from hierx.report.display import printable
 
 LEFT, BOTTOM = 0.3, 0.3  # inches for the axis labels
 TICK = 0.035

@@ -8,8 +8,8 @@ from typing import Any
 
 import jinja2
 
-from hierx.core.output.display import Display, Text, interval, number
-from hierx.core.results import Results
+from hierx.core.results.record import Record
+from hierx.report.display import Display, Text, interval, number
 
 MOST_ROWS = 200  # in one table; the CSV files have them all
 MOST_UNITS = 100
@@ -44,7 +44,7 @@ def _overview(shown: Display) -> dict[str, Any]:
     }
 
 
-def notebook_html(results: Results) -> str:
+def notebook_html(results: Record) -> str:
     shown = Display(results)
     units = [(name, shown.individuals(name, 10)) for name in shown.methods if not shown.populations]
     return _render("notebook.html.jinja", **_overview(shown), units=units, tables=list(results.tables))
@@ -82,7 +82,7 @@ def _selection_tables(shown: Display, name: str) -> dict[str, Text]:
 
 
 def _figures(shown: Display) -> list[dict[str, str]]:
-    from hierx.report import figures  # a notebook's view needs no matplotlib
+    import hierx.report.figures as figures  # a notebook's view needs no matplotlib
 
     drawn = []
     for name in figures.available(shown.results):
@@ -98,7 +98,7 @@ def _figures(shown: Display) -> list[dict[str, str]]:
     return drawn
 
 
-def write_report(results: Results, path: Path) -> None:
+def write_report(results: Record, path: Path) -> None:
     """Write one page that needs no other file, no network and no script."""
     shown = Display(results)
     overview = _overview(shown)

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from hierx.core.arrays import FloatArray
+from hierx.core.numerics.arrays import FloatArray
 from hierx.report.canvas import BLUE
 
 MOST_POINTS = 2000  # in one panel

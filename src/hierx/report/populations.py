@@ -9,10 +9,10 @@ from matplotlib import colormaps
 from matplotlib.collections import PolyCollection
 from matplotlib.figure import Figure
 
-from hierx.core.output.display import NOTABLE, Display, printable, with_unit
 from hierx.report import canvas
 from hierx.report.axis_ranges import limits
 from hierx.report.canvas import BLUE, GREY, INK, line_key, patch_key
+from hierx.report.display import NOTABLE, Display, printable, with_unit
 from hierx.report.multiples import Multiples, Scale
 
 MOST_TERMS, MOST_TRACES, TRACE_POINTS, QQ_POINTS = 40, 20, 120, 150

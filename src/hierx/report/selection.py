@@ -6,10 +6,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from hierx.core.exceptions import InputError
-from hierx.core.output.display import Display
-from hierx.core.output.thinning import flagged_and_spread
-from hierx.core.wording import choices
+from hierx.core.messages import InputError, choices
+from hierx.core.results.thinning import flagged_and_spread
+from hierx.report.display import Display
 
 
 def rows_of(table: pd.DataFrame, analysis: str) -> pd.DataFrame:

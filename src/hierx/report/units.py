@@ -7,15 +7,14 @@ import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 
-from hierx.core.arrays import FloatArray
-from hierx.core.exceptions import InputError
-from hierx.core.output.display import Display, Quantity
-from hierx.core.output.thinning import MOST_CATEGORIES
-from hierx.core.terms import level_name
-from hierx.core.wording import choices
+from hierx.core.messages import InputError, choices
+from hierx.core.numerics.arrays import FloatArray
+from hierx.core.numerics.levels import level_name
+from hierx.core.results.thinning import MOST_CATEGORIES
 from hierx.report import canvas
 from hierx.report.axis_ranges import limits
 from hierx.report.canvas import GREY, RED, line_key, patch_key
+from hierx.report.display import Display, Quantity
 from hierx.report.multiples import Multiples, Scale
 from hierx.report.point_clouds import scatter, smoother
 from hierx.report.selection import chosen_units, flagged_units, rows_by_unit, rows_of

@@ -10,8 +10,8 @@ import numpy as np
 import pandas as pd
 from pydantic import ValidationError
 
-from hierx.core.arrays import FloatArray
 from hierx.core.contracts.plugin import Plugin
+from hierx.core.numerics.arrays import FloatArray
 
 Check = Callable[..., None]
 Calls = Mapping[str, tuple[Any, ...]]  # by name: a function, then the arguments that follow the plugin

@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from hierx.core.arrays import FloatArray
 from hierx.core.contracts.discrepancy import Discrepancy
+from hierx.core.numerics.arrays import FloatArray
 from hierx.testing.common import (
     Calls,
     Check,

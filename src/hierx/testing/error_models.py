@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from hierx.core.arrays import FloatArray
 from hierx.core.contracts.error_model import ErrorModel
-from hierx.core.unit import Unit
+from hierx.core.contracts.unit import Unit
+from hierx.core.numerics.arrays import FloatArray
 from hierx.testing.common import (
     FALSE_ALARM,
     Calls,

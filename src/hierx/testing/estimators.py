@@ -6,14 +6,15 @@ from typing import Any, Literal
 
 import numpy as np
 
-from hierx.core.arrays import FloatArray, log_sum_exp, normalised
-from hierx.core.contracts.estimator import Block, Estimator, Optimiser, Sampler
+from hierx.core.contracts.estimator import Estimator
 from hierx.core.contracts.parameter import Parameter
+from hierx.core.contracts.unit import Unit
 from hierx.core.contracts.unit_model import CurveModel
-from hierx.core.diagnostics import weights_ess
-from hierx.core.model import Model
-from hierx.core.stage1.target import UnitTarget
-from hierx.core.unit import Unit
+from hierx.core.model.estimators import Block, Optimiser, Sampler
+from hierx.core.model.model import Model
+from hierx.core.model.target import UnitTarget
+from hierx.core.numerics.arrays import FloatArray, log_sum_exp, normalised
+from hierx.core.numerics.diagnostics import weights_ess
 from hierx.plugins.priors import Uniform
 from hierx.testing.common import STANDARD_ERRORS, Calls, Check, general_checks, require, require_shape, seeded
 

@@ -4,11 +4,11 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from hierx.core.arrays import FloatArray
 from hierx.core.contracts.parameter import Parameter
-from hierx.core.exceptions import InputError
-from hierx.core.lanes import WIDTH
-from hierx.core.space import Space
+from hierx.core.messages import InputError
+from hierx.core.model.space import Space
+from hierx.core.numerics.arrays import FloatArray
+from hierx.core.numerics.lanes import WIDTH
 from hierx.testing.common import require, seeded
 
 BIND_TOLERANCE = 1e-5  # room for a compiled twin's own exp, log and step control

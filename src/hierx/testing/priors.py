@@ -5,8 +5,8 @@ from functools import partial
 import numpy as np
 from scipy.special import ndtri
 
-from hierx.core.arrays import FloatArray
 from hierx.core.contracts.prior import Prior
+from hierx.core.numerics.arrays import FloatArray
 from hierx.testing.common import (
     Calls,
     Check,

@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from hierx.core.arrays import BoolArray
 from hierx.core.contracts.selection_prior import SelectionPrior
-from hierx.core.terms import Term
+from hierx.core.contracts.terms import Term
+from hierx.core.numerics.arrays import BoolArray
 from hierx.testing.common import (
     Calls,
     Check,

@@ -5,8 +5,8 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from hierx.core.arrays import FloatArray
 from hierx.core.contracts.structure import Conditional, PopulationStructure, Residuals
+from hierx.core.numerics.arrays import FloatArray
 from hierx.testing.common import (
     Calls,
     Check,

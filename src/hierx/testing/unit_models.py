@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from hierx.core.arrays import FloatArray
 from hierx.core.contracts.parameter import Derived
+from hierx.core.contracts.unit import Dose, Signal, Unit
 from hierx.core.contracts.unit_model import CurveModel, DrawsModel, LikelihoodModel, Needs, UnitModel
-from hierx.core.unit import Dose, Signal, Unit
+from hierx.core.numerics.arrays import FloatArray
 from hierx.testing.common import (
     STANDARD_ERRORS,
     Calls,

@@ -9,13 +9,12 @@ from typing import Any
 from pydantic import BaseModel, PydanticUserError, ValidationError
 from pydantic.json_schema import models_json_schema
 
+from hierx.core.contracts.bases import CONTRACTS
 from hierx.core.contracts.error_model import ErrorModel
 from hierx.core.contracts.plugin import Plugin
+from hierx.core.contracts.registry import installed
 from hierx.core.contracts.unit_model import UnitModel
-from hierx.core.exceptions import InputError
-from hierx.core.hookspecs import CONTRACTS
-from hierx.core.registry import installed
-from hierx.core.wording import choices
+from hierx.core.messages import InputError, choices
 
 WIDTH = 110
 BOUNDS = {"minimum": ">=", "exclusiveMinimum": ">", "maximum": "<=", "exclusiveMaximum": "<"}
@@ -50,7 +49,7 @@ def plugin_settings(kind: str) -> str:
 
 def study_schema() -> dict[str, Any]:
     """The study file's JSON Schema, in which each place for a plugin offers the installed ones."""
-    from hierx.core.study import Included, Study
+    from hierx.core.study.schema import Included, Study
 
     usable = {
         contract: {

@@ -6,12 +6,12 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from hierx.core.data.dataset import Dataset
-from hierx.core.data.keys import label
-from hierx.core.loading import StudyLike, as_study
-from hierx.core.model import Model
-from hierx.core.plan import plan_study
-from hierx.core.study import STAGE1
-from hierx.core.wording import counted, listed
+from hierx.core.data.tables.keys import label
+from hierx.core.messages import counted, listed
+from hierx.core.model.model import Model
+from hierx.core.run.plan import plan_study
+from hierx.core.study.loading import StudyLike, as_study
+from hierx.core.study.schema import STAGE1
 
 
 def check(study: StudyLike) -> str:

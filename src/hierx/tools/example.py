@@ -3,8 +3,7 @@
 import shutil
 from pathlib import Path
 
-from hierx.core.exceptions import InputError
-from hierx.core.wording import choices
+from hierx.core.messages import InputError, choices
 
 _PACKAGE = Path(__file__).resolve().parents[1]
 _NOT_SHIPPED = shutil.ignore_patterns("__pycache__", "results", ".*")

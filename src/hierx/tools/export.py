@@ -6,21 +6,20 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from hierx.core.exceptions import InputError
-from hierx.core.results import Results, load_results
-from hierx.core.wording import choices
+from hierx.core.messages import InputError, choices
+from hierx.core.results.record import Record, load_record
 
 SAMPLE = ("chain", "draw")
 
 
-def to_arviz(results: Results | str | Path, population: str | None = None, out: str | Path | None = None) -> Any:
+def to_arviz(results: Record | str | Path, population: str | None = None, out: str | Path | None = None) -> Any:
     """The draws of one population, by default the first, or those of `stage1` or a method. `out` is a netCDF file.
 
     A population's `posterior` has, for each parameter P, the variable `P` along `P_term`, on the scales of
     population.csv and with 0 for a covariate that is out, and `P_included` along `P_covariate`. Its group `units` has
     each parameter along the units, on the natural scale. For `stage1` or a method, those are the `posterior`.
     """
-    results = results if isinstance(results, Results) else load_results(results)
+    results = results if isinstance(results, Record) else load_record(results)
     names = list(dict.fromkeys([*results.population_draws, *results.unit_values]))
     name = population or next(iter(names), "")
     if name not in names:
@@ -50,7 +49,7 @@ def _dataset(variables: dict[str, Any], coordinates: dict[str, Any]) -> Any:
     return xarray.Dataset(variables, numbers | coordinates, {"inference_library": "hierx"})
 
 
-def _terms(results: Results, population: str) -> Any:
+def _terms(results: Record, population: str) -> Any:
     series, inclusion = results.population_draws[population], results.inclusion
     variables, coordinates = dict[str, Any](), {}
     for parameter in dict.fromkeys(name for name, _ in series):
@@ -67,7 +66,7 @@ def _terms(results: Results, population: str) -> Any:
     return _dataset(variables, coordinates)
 
 
-def _units(results: Results, analysis: str, n_chains: int) -> Any:
+def _units(results: Record, analysis: str, n_chains: int) -> Any:
     keys: pd.DataFrame = results.unit_keys[analysis]
     dimension = keys.columns[0] if keys.shape[1] == 1 else "unit_key" if "unit" in keys else "unit"
     coordinates = {name: (dimension, column.to_numpy(dtype=str)) for name, column in keys.items()}

@@ -6,13 +6,12 @@ from collections.abc import Mapping
 import numpy as np
 import pandas as pd
 
-from hierx.core.arrays import FloatArray
 from hierx.core.contracts.unit_model import CurveModel
 from hierx.core.data.read import read_dataset
-from hierx.core.exceptions import InputError
-from hierx.core.loading import StudyLike, as_study
-from hierx.core.model import Model
-from hierx.core.wording import choices, listed
+from hierx.core.messages import InputError, choices, listed
+from hierx.core.model.model import Model
+from hierx.core.numerics.arrays import FloatArray
+from hierx.core.study.loading import StudyLike, as_study
 
 
 def predict(study: StudyLike, at: Mapping[str, float] | str) -> pd.DataFrame:

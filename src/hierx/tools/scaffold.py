@@ -6,10 +6,9 @@ from pathlib import Path
 import numpy as np
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from hierx.core.exceptions import InputError
-from hierx.core.hookspecs import CONTRACTS
-from hierx.core.registry import installed
-from hierx.core.wording import choices
+from hierx.core.contracts.bases import CONTRACTS
+from hierx.core.contracts.registry import installed
+from hierx.core.messages import InputError, choices
 
 SHORT_NAMES = {
     "model": "unit model",

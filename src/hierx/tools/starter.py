@@ -9,14 +9,14 @@ from typing import Any
 
 import numpy as np
 
+from hierx.core.contracts.registry import installed
 from hierx.core.contracts.unit_model import CurveModel, UnitModel
 from hierx.core.data.dataset import Dataset
 from hierx.core.data.read import read_dataset
-from hierx.core.data.table import Table
-from hierx.core.exceptions import InputError
-from hierx.core.loading import build_study
-from hierx.core.model import Model
-from hierx.core.registry import installed
+from hierx.core.data.tables.table import Table
+from hierx.core.messages import InputError
+from hierx.core.model.model import Model
+from hierx.core.study.loading import build_study
 from hierx.tools.starter_columns import Guess, guess_kind, guess_settings, open_table
 from hierx.tools.starter_scales import glucose_units, guess_route, kinetic_scales
 

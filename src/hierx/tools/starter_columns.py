@@ -9,14 +9,13 @@ import numpy as np
 import pandas as pd
 
 from hierx.core.contracts.unit_model import Needs
-from hierx.core.data.files import read_table
-from hierx.core.data.numbers import natural_key
-from hierx.core.data.reshape import time_in_name
-from hierx.core.data.roles import ALIASES, PERSON_NAMES, ROLES
 from hierx.core.data.settings import DataSettings
-from hierx.core.data.table import Remarks, Table
-from hierx.core.exceptions import InputError
-from hierx.core.wording import listed
+from hierx.core.data.tables.files import read_table
+from hierx.core.data.tables.numbers import natural_key
+from hierx.core.data.tables.reshape import time_in_name
+from hierx.core.data.tables.roles import ALIASES, PERSON_NAMES, ROLES
+from hierx.core.data.tables.table import Remarks, Table
+from hierx.core.messages import InputError, listed
 
 # Too loose for the reader to assume, but a fair guess in a file that its user will read over.
 LIKELY_NAMES = {

@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from hierx.core.arrays import FloatArray
-from hierx.core.data.table import Table
-from hierx.core.unit import Dose, Unit
+from hierx.core.contracts.unit import Dose, Unit
+from hierx.core.data.tables.table import Table
+from hierx.core.numerics.arrays import FloatArray
 from hierx.plugins.glucose.checks import GLUCOSE_DIVIDE
 
 

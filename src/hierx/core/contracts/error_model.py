@@ -7,10 +7,11 @@ from typing import Annotated, ClassVar
 import numpy as np
 from pydantic import SerializeAsAny
 
-from hierx.core.arrays import FloatArray
 from hierx.core.contracts.parameter import Parameter
-from hierx.core.contracts.plugin import Plugin, by_kind
-from hierx.core.unit import Unit
+from hierx.core.contracts.plugin import Plugin
+from hierx.core.contracts.registry import by_kind
+from hierx.core.contracts.unit import Unit
+from hierx.core.numerics.arrays import FloatArray
 
 
 class ErrorModel(Plugin):

@@ -5,9 +5,9 @@ from typing import Literal, get_args
 
 import numpy as np
 
-from hierx.core.arrays import FloatArray
 from hierx.core.contracts.prior import Prior
-from hierx.core.exceptions import InputError
+from hierx.core.messages import InputError
+from hierx.core.numerics.arrays import FloatArray
 
 Scale = Literal["identity", "log", "logit"]
 

@@ -1,15 +1,14 @@
-"""The base of every plugin, and how a study file's `{ kind = ... }` becomes one."""
+"""The base of every plugin."""
 
 import ast
 import inspect
 import textwrap
 from abc import ABC
-from collections.abc import Mapping
 from functools import cache
 from itertools import pairwise
 from typing import Any, ClassVar
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, ValidationInfo
+from pydantic import BaseModel, ConfigDict
 
 
 def _describe_fields(schema: dict[str, Any], model: type[BaseModel]) -> None:
@@ -46,18 +45,3 @@ class Plugin(Settings, ABC):
     hook: ClassVar[str]
     """The hook that registers plugins of this contract."""
     kind: str
-
-
-def by_kind(hook: str) -> BeforeValidator:
-    """Validate a table with a `kind`, or the bare name of a kind, as the installed plugin of that kind."""
-
-    def build(value: Any, info: ValidationInfo) -> Any:
-        from hierx.core.registry import installed  # the registry imports the contracts
-
-        settings = {"kind": value} if isinstance(value, str) else value
-        if not isinstance(settings, Mapping):
-            return value
-        registry = (info.context or {}).get("registry") or installed()
-        return registry.find(hook, settings.get("kind")).model_validate(settings, context=info.context)
-
-    return BeforeValidator(build)

@@ -5,8 +5,9 @@ from typing import Annotated, ClassVar
 
 from pydantic import SerializeAsAny
 
-from hierx.core.arrays import FloatArray
-from hierx.core.contracts.plugin import Plugin, by_kind
+from hierx.core.contracts.plugin import Plugin
+from hierx.core.contracts.registry import by_kind
+from hierx.core.numerics.arrays import FloatArray
 
 
 class Prior(Plugin):

@@ -6,9 +6,10 @@ from typing import TYPE_CHECKING, Annotated, ClassVar
 
 from pydantic import SerializeAsAny
 
-from hierx.core.arrays import BoolArray, FloatArray
-from hierx.core.contracts.plugin import Plugin, by_kind
-from hierx.core.terms import Term, main_effect
+from hierx.core.contracts.plugin import Plugin
+from hierx.core.contracts.registry import by_kind
+from hierx.core.contracts.terms import Term, main_effect
+from hierx.core.numerics.arrays import BoolArray, FloatArray
 
 if TYPE_CHECKING:
     import pandas as pd

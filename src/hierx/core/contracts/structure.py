@@ -8,8 +8,9 @@ from typing import TYPE_CHECKING, Annotated, Any, ClassVar
 import numpy as np
 from pydantic import SerializeAsAny
 
-from hierx.core.arrays import FloatArray, IntArray
-from hierx.core.contracts.plugin import Plugin, by_kind
+from hierx.core.contracts.plugin import Plugin
+from hierx.core.contracts.registry import by_kind
+from hierx.core.numerics.arrays import FloatArray, IntArray
 
 if TYPE_CHECKING:
     import pandas as pd

@@ -8,13 +8,14 @@ from typing import Annotated, ClassVar
 import numpy as np
 from pydantic import Field, FiniteFloat, SerializeAsAny
 
-from hierx.core.arrays import FloatArray
 from hierx.core.contracts.error_model import AnyErrorModel
 from hierx.core.contracts.parameter import Derived, Parameter
-from hierx.core.contracts.plugin import Plugin, by_kind
+from hierx.core.contracts.plugin import Plugin
 from hierx.core.contracts.prior import AnyPrior
-from hierx.core.exceptions import InputError
-from hierx.core.unit import Unit
+from hierx.core.contracts.registry import by_kind
+from hierx.core.contracts.unit import Unit
+from hierx.core.messages import InputError
+from hierx.core.numerics.arrays import FloatArray
 
 Batch = Callable[[FloatArray], FloatArray]
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 import pandas as pd
 
-from hierx.core.unit import Unit
+from hierx.core.contracts.unit import Unit
 
 
 @dataclass(frozen=True, eq=False)

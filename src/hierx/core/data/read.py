@@ -4,25 +4,24 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from hierx.core.arrays import BoolArray, FloatArray, IntArray
+from hierx.core.contracts.unit import Unit
 from hierx.core.contracts.unit_model import Needs
-from hierx.core.data.assembly import Parts, assemble, read_only
-from hierx.core.data.covariates import Covariates, Source
 from hierx.core.data.dataset import Dataset
-from hierx.core.data.doses import event_kinds, read_doses
-from hierx.core.data.files import read_table
-from hierx.core.data.keys import Groups, Key, excluded, group_rows, join, label
-from hierx.core.data.occasions import person_columns
-from hierx.core.data.reshape import apply_ignore_rules, lengthen
-from hierx.core.data.roles import DOSE_ROLES, ROLES, SAMPLE_ROLES, roles_of
-from hierx.core.data.samples import Samples, read_samples, response_column
 from hierx.core.data.settings import DataSettings
-from hierx.core.data.table import Remarks, Table
-from hierx.core.data.timeline import Timeline, build_timeline, check_time_order
-from hierx.core.exceptions import FitError, InputError
-from hierx.core.model import Model
-from hierx.core.unit import Unit
-from hierx.core.wording import counted, listed
+from hierx.core.data.tables.files import read_table
+from hierx.core.data.tables.keys import Groups, Key, excluded, group_rows, join, label
+from hierx.core.data.tables.reshape import apply_ignore_rules, lengthen
+from hierx.core.data.tables.roles import DOSE_ROLES, ROLES, SAMPLE_ROLES, roles_of
+from hierx.core.data.tables.table import Remarks, Table
+from hierx.core.data.units.assembly import Parts, assemble, read_only
+from hierx.core.data.units.covariates import Covariates, Source
+from hierx.core.data.units.doses import event_kinds, read_doses
+from hierx.core.data.units.occasions import person_columns
+from hierx.core.data.units.samples import Samples, read_samples, response_column
+from hierx.core.data.units.timeline import Timeline, build_timeline, check_time_order
+from hierx.core.messages import FitError, InputError, counted, listed
+from hierx.core.model.model import Model
+from hierx.core.numerics.arrays import BoolArray, FloatArray, IntArray
 
 
 def read_dataset(settings: DataSettings, model: Model, used: Sequence[str] = ()) -> Dataset:

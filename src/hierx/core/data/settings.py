@@ -20,7 +20,7 @@ from pydantic import (
 )
 
 from hierx.core.contracts.plugin import Settings
-from hierx.core.exceptions import InputError
+from hierx.core.messages import InputError
 
 TABLES = ("observations", "doses", "covariates", "events")
 

@@ -3,22 +3,22 @@
 import platform
 from importlib.metadata import version
 
-from hierx.core.outcome import Outcome
 from hierx.core.output import checks, draws, estimates, labels, per_unit
 from hierx.core.output.curves import curves_table, drawn_units, marginals_table
 from hierx.core.output.flags import find_flags, flags_table
 from hierx.core.output.manuscript import manuscript_tables
+from hierx.core.output.outcome import Outcome
 from hierx.core.output.predictive import predictive_table
 from hierx.core.output.remarks import remarks
 from hierx.core.output.residuals import PREDICTION_COLUMNS, fit_observations
 from hierx.core.output.validation import validation_findings, validation_tables
 from hierx.core.output.views import views_of
-from hierx.core.results import Results
+from hierx.core.results.record import Record
 
 LIBRARIES = ("hierx-bayes", "numpy", "scipy", "numba", "pandas", "emcee")
 
 
-def assemble(outcome: Outcome) -> Results:
+def assemble(outcome: Outcome) -> Record:
     views, unit_columns = views_of(outcome), outcome.study.data.unit
     fits = fit_observations(views)
     flags = find_flags(views, fits)
@@ -54,7 +54,7 @@ def assemble(outcome: Outcome) -> Results:
         "predictive": predictive_table(fits),
     }
     versions = {"python": platform.python_version()} | {name: version(name) for name in LIBRARIES}
-    return Results(
+    return Record(
         tables,
         plot_tables,
         draws.population_draws(outcome),

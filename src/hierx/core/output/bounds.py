@@ -5,13 +5,13 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from hierx.core.arrays import BoolArray, FloatArray
 from hierx.core.contracts.parameter import Parameter
-from hierx.core.outcome import FittedPopulation
+from hierx.core.numerics.arrays import BoolArray, FloatArray
+from hierx.core.numerics.randomness import generator
+from hierx.core.numerics.summary import quantiles
+from hierx.core.output.outcome import FittedPopulation
 from hierx.core.output.typical import flat_draws
 from hierx.core.output.views import View, is_error
-from hierx.core.randomness import generator
-from hierx.core.summary import quantiles
 
 MATTERS = 0.1  # the pull at which a bound is reported; a normal posterior reaches it about 2.2 SDs from its bound
 ERROR_MATTERS = 0.5  # the same for an error parameter, whose thin tail hardly touches the other answers

@@ -5,12 +5,12 @@ from collections.abc import Iterator
 import numpy as np
 import pandas as pd
 
-from hierx.core.data.keys import label
-from hierx.core.outcome import Analysis, FittedPopulation, Outcome
+from hierx.core.data.tables.keys import label
+from hierx.core.messages import counted, listed
 from hierx.core.output.estimates import stacked, unit_keys
-from hierx.core.results import Finding
-from hierx.core.stage2 import repair
-from hierx.core.wording import counted, listed
+from hierx.core.output.outcome import Analysis, FittedPopulation, Outcome
+from hierx.core.results.record import Finding
+from hierx.core.stage2.checks import repair
 
 POOL_COLUMNS = ("draws", "effective_draws", "log_evidence", "log_evidence_error", "evaluations", "failed_solves")
 CHECK_COLUMNS = (
@@ -38,7 +38,7 @@ def pool_checks_table(outcome: Outcome) -> pd.DataFrame:
     tables = []
     for name, population in outcome.populations.items():
         fit, first, last = population.fit, population.fit.first_checks, population.fit.last_checks
-        action = np.select([fit.route.exact, fit.route.doublings > 0], ["exact", "more draws"], "none")
+        action = np.select([fit.scheme.exact, fit.scheme.doublings > 0], ["exact", "more draws"], "none")
         columns = first.effective, first.pareto_k, first.hidden_mass, action, last.draws, last.effective, last.pareto_k
         tables.append(
             unit_keys(population.analysis).assign(population=name, **dict(zip(CHECK_COLUMNS, columns, strict=True)))
@@ -63,7 +63,7 @@ def check_findings(outcome: Outcome) -> Iterator[Finding]:
         yield Finding("problem", f"Population {name!r} could not be fitted: {reason}")
     for name, population in outcome.populations.items():
         yield from (Finding("problem", f"Population {name!r}: {problem}") for problem in population.fit.problems)
-        yield Finding("note", f"Population {name!r}: {_route(population)}")
+        yield Finding("note", f"Population {name!r}: {_scheme(population)}")
 
 
 def _stage1_findings(analysis: Analysis) -> Iterator[Finding]:
@@ -94,22 +94,22 @@ def _stage1_findings(analysis: Analysis) -> Iterator[Finding]:
     )
 
 
-def _route(population: FittedPopulation) -> str:
+def _scheme(population: FittedPopulation) -> str:
     fit, update = population.fit, population.settings.update
     cost = (
         f"{fit.sweeps:,} sweeps and {fit.evaluations:,} likelihoods in {fit.seconds:.1f} "
         f"CPU-s{' (reused)' if population.reused else ''}."
     )
     if not fit.reasons:
-        if update != "auto":
+        if not population.settings.rule.chooses:
             return f'update = "{update}". {cost}'
         typical = repair.typical(fit.last_checks.effective)
         return f"used the stored draws as they were, about {typical:,.0f} of them effective for each unit. {cost}"
     actions = []
-    if more := int(np.count_nonzero(fit.route.doublings)):
+    if more := int(np.count_nonzero(fit.scheme.doublings)):
         actions.append(f"{counted(more, 'unit')} got more draws")
-    if exact := int(fit.route.exact.sum()):
+    if exact := int(fit.scheme.exact.sum()):
         actions.append(
-            f"{'all units' if fit.route.exact.all() else counted(exact, 'unit')} moved by the exact likelihood"
+            f"{'all units' if fit.scheme.exact.all() else counted(exact, 'unit')} moved by the exact likelihood"
         )
     return f"{'; '.join(dict.fromkeys(fit.reasons))}, so {' and '.join(actions)}. {cost}"

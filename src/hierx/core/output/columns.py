@@ -5,14 +5,14 @@ from collections.abc import Iterable
 import numpy as np
 
 from hierx.core.data.dataset import Dataset
-from hierx.core.exceptions import InputError
-from hierx.core.model import Model
+from hierx.core.messages import InputError
+from hierx.core.model.model import Model
+from hierx.core.numerics.summary import STATISTICS
 from hierx.core.output.checks import CHECK_COLUMNS, POOL_COLUMNS
 from hierx.core.output.flags import FLAG_COLUMNS
 from hierx.core.output.per_unit import COMPARISON_FLAGS, wide_columns
 from hierx.core.output.residuals import PREDICTION_COLUMNS
-from hierx.core.study import Study
-from hierx.core.summary import STATISTICS
+from hierx.core.study.schema import Study
 
 ALWAYS = ("analysis", "population", "draw", "flags", *STATISTICS, *POOL_COLUMNS, *CHECK_COLUMNS, *FLAG_COLUMNS)
 VALIDATION_COLUMNS = ("p_value", "log_predictive", "mcse", "route")

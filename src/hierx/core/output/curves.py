@@ -6,13 +6,13 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
+from hierx.core.contracts.unit import Unit
+from hierx.core.numerics.summary import PROBABILITIES, quantiles
 from hierx.core.output.estimates import stacked
 from hierx.core.output.flags import Flag
 from hierx.core.output.predictor import Predictor
-from hierx.core.output.thinning import MOST_DRAWN, evenly, flagged_and_spread
 from hierx.core.output.views import View
-from hierx.core.summary import PROBABILITIES, quantiles
-from hierx.core.unit import Unit
+from hierx.core.results.thinning import MOST_DRAWN, evenly, flagged_and_spread
 
 POINTS, QUANTILES = 40, 200
 SPARSE = 4  # with so few samples, the curve starts at the first dose

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from hierx.core.arrays import FloatArray
-from hierx.core.outcome import Outcome
+from hierx.core.numerics.arrays import FloatArray
+from hierx.core.output.outcome import Outcome
 from hierx.core.output.views import View
 from hierx.core.stage2.trace import Label
 

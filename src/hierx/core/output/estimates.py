@@ -5,10 +5,10 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 import pandas as pd
 
-from hierx.core.outcome import Analysis, Outcome
+from hierx.core.numerics.summary import STATISTICS, summarise
+from hierx.core.output.outcome import Analysis, Outcome
 from hierx.core.stage1.fit import Quantities
-from hierx.core.stage2.precision import PRECISION
-from hierx.core.summary import STATISTICS, summarise
+from hierx.core.stage2.checks.precision import PRECISION
 
 
 def unit_keys(analysis: Analysis) -> pd.DataFrame:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from hierx.core.arrays import BoolArray, FloatArray
+from hierx.core.numerics.arrays import BoolArray, FloatArray
 from hierx.core.output.bounds import unit_bounds
 from hierx.core.output.estimates import stacked
 from hierx.core.output.misfit import poorly_fitted

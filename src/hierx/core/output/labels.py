@@ -5,10 +5,10 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 
-from hierx.core.outcome import Outcome
-from hierx.core.output.thinning import MOST_CATEGORIES
+from hierx.core.output.outcome import Outcome
 from hierx.core.output.views import View, is_error
-from hierx.core.study import STAGE1
+from hierx.core.results.thinning import MOST_CATEGORIES
+from hierx.core.study.schema import STAGE1
 
 
 def analyses_table(views: Sequence[View]) -> pd.DataFrame:
@@ -16,7 +16,7 @@ def analyses_table(views: Sequence[View]) -> pd.DataFrame:
     for view in views:
         fit = view.population.fit if view.population else None
         role = "population" if fit else "optimiser" if view.is_point else "sampler"
-        repair = (np.count_nonzero(fit.route.doublings), fit.route.exact.sum(), fit.seconds) if fit else (0, 0, 0.0)
+        repair = (np.count_nonzero(fit.scheme.doublings), fit.scheme.exact.sum(), fit.seconds) if fit else (0, 0, 0.0)
         reused = bool(view.population and view.population.reused)
         rows.append((view.name, role, view.analysis.name, len(view.units), sum(map(len, view.units)), *repair, reused))
     columns = ["analysis", "role", "method", "units", "observations", "more_draws", "exact", "seconds", "reused"]

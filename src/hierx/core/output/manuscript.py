@@ -6,13 +6,13 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from hierx.core.arrays import FloatArray
 from hierx.core.contracts.parameter import Parameter
-from hierx.core.diagnostics import batch_error
-from hierx.core.outcome import FittedPopulation, Outcome
+from hierx.core.numerics.arrays import FloatArray
+from hierx.core.numerics.diagnostics import batch_error
+from hierx.core.numerics.summary import MEAN_INTERVAL, MEDIAN, MEDIAN_INTERVAL, STATISTICS, summarise
+from hierx.core.output.outcome import FittedPopulation, Outcome
 from hierx.core.output.typical import flat_draws
-from hierx.core.stage2.design import ParameterDesign
-from hierx.core.summary import STATISTICS, summarise
+from hierx.core.population.design import ParameterDesign
 
 MOST_SUBSETS = 10
 Row = tuple[Any, ...]
@@ -61,8 +61,8 @@ class _Terms:
         for term in self.design.sd_terms:
             sd = summarise(self.series[term])
             with np.errstate(over="ignore"):
-                cv = 100 * np.sqrt(np.expm1(sd[[3, 2, 4]] ** 2)) if self.parameter.scale == "log" else blank[:3]
-            shrinkage = 1 - effects[term].std(ddof=1) / sd[3] if term in effects else np.nan
+                cv = 100 * np.sqrt(np.expm1(sd[MEDIAN_INTERVAL] ** 2)) if self.parameter.scale == "log" else blank[:3]
+            shrinkage = 1 - effects[term].std(ddof=1) / sd[MEDIAN] if term in effects else np.nan
             yield term, unit if self.parameter.scale == "identity" else self.parameter.scale, *sd, *cv, shrinkage
 
     def typical(self) -> Iterator[Row]:
@@ -85,7 +85,7 @@ class _Terms:
                 present = values[~np.isnan(values)]
                 effect = summarise(present) if present.size > 1 else np.full(len(STATISTICS), np.nan)
                 with np.errstate(over="ignore"):
-                    percent = 100 * np.expm1(effect[[3, 2, 4]]) if self.parameter.scale == "log" else [np.nan] * 3
+                    percent = 100 * np.expm1(effect[MEDIAN_INTERVAL]) if self.parameter.scale == "log" else [np.nan] * 3
                 yield label, position >= len(regression.always), present.size / values.size, *effect, *percent
 
     def variance(self) -> Iterator[Row]:
@@ -93,7 +93,10 @@ class _Terms:
         if terms := self.design.sd_terms:
             regression, variances = self.design.regression, np.array([self.series[term] ** 2 for term in terms])
             adjusted = bool(regression.terms or regression.offset.any())
-            summaries = summarise(variances)[:, [3, 2, 4]], summarise(variances / variances.sum(axis=0))[:, [0, 2, 4]]
+            summaries = (
+                summarise(variances)[:, MEDIAN_INTERVAL],
+                summarise(variances / variances.sum(axis=0))[:, MEAN_INTERVAL],
+            )
             for term, variance, share in zip(terms, *summaries, strict=True):
                 yield adjusted, term, *variance, *share
 

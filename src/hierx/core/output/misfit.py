@@ -7,7 +7,7 @@ show it: an error far beyond the cohort's, and runs of residuals on one side of 
 import numpy as np
 from scipy.special import chdtrc, chdtri, ndtri, polygamma, stdtr
 
-from hierx.core.arrays import BoolArray, FloatArray, IntArray
+from hierx.core.numerics.arrays import BoolArray, FloatArray, IntArray
 from hierx.core.output.residuals import Fitted
 from hierx.core.output.views import is_error
 

@@ -5,13 +5,13 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 import pandas as pd
 
-from hierx.core.arrays import FloatArray
+from hierx.core.numerics.arrays import FloatArray
+from hierx.core.numerics.summary import LOWER, MEAN, MEDIAN, SD, STATISTICS, UPPER
 from hierx.core.output.estimates import stacked
 from hierx.core.output.flags import PARAMETER_FLAGS, Flag
 from hierx.core.output.views import View
-from hierx.core.summary import STATISTICS
 
-SUFFIXES = {"": 3, "_q2.5": 2, "_q97.5": 4}  # each with its place among the statistics
+SUFFIXES = {"": MEDIAN, "_q2.5": LOWER, "_q97.5": UPPER}
 COMPARISON_FLAGS = (*PARAMETER_FLAGS, "poor_fit")
 
 
@@ -36,10 +36,10 @@ def individuals_table(views: Sequence[View], flags: Sequence[Flag], unit_columns
         columns: dict[str, object] = {}
         for name, statistics in _by_quantity(view).items():
             # The median of a true/false quantity says less than its mean, which is a probability.
-            mean, sd = statistics[:, :2].T
+            mean, sd = statistics[:, [MEAN, SD]].T
             is_chance = name not in view.model.names and np.allclose(sd**2, mean * (1 - mean), rtol=1e-9, atol=0)
             columns |= {
-                name + suffix: statistics[:, 0 if is_chance and not suffix else place]
+                name + suffix: statistics[:, MEAN if is_chance and not suffix else place]
                 for suffix, place in SUFFIXES.items()
             }
             names[name] = None

@@ -6,14 +6,14 @@ from itertools import pairwise
 import numpy as np
 import pandas as pd
 
-from hierx.core.arrays import BoolArray, FloatArray, IntArray
+from hierx.core.numerics.arrays import BoolArray, FloatArray, IntArray
+from hierx.core.numerics.randomness import generator
+from hierx.core.numerics.summary import PROBABILITIES, quantiles
 from hierx.core.output.predictor import Predictor, natural
 from hierx.core.output.residuals import Fitted
-from hierx.core.output.thinning import evenly
 from hierx.core.output.typical import flat_draws, regression_line
 from hierx.core.output.views import View
-from hierx.core.randomness import generator
-from hierx.core.summary import PROBABILITIES, quantiles
+from hierx.core.results.thinning import evenly
 
 REPLICATES = 200
 MOST_UNITS = 500

@@ -4,11 +4,11 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from hierx.core.arrays import FloatArray
+from hierx.core.contracts.unit import Unit
 from hierx.core.contracts.unit_model import Batch
-from hierx.core.lanes import WIDTH
-from hierx.core.model import Model
-from hierx.core.unit import Unit
+from hierx.core.model.model import Model
+from hierx.core.numerics.arrays import FloatArray
+from hierx.core.numerics.lanes import WIDTH
 
 UNITS_PER_BATCH = 64
 UNITS_KEPT = 512  # binding takes time, but a bound batch holds on to its last predictions

@@ -5,11 +5,11 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from hierx.core.outcome import Outcome
+from hierx.core.messages import counted, listed
 from hierx.core.output.bounds import pressed_sds
 from hierx.core.output.flags import Flag
-from hierx.core.results import Finding
-from hierx.core.wording import counted, listed
+from hierx.core.output.outcome import Outcome
+from hierx.core.results.record import Finding
 
 BEYOND = {"lower": "below", "upper": "above"}
 MOST_EXCLUDED = 12

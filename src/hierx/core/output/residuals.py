@@ -6,15 +6,15 @@ import numpy as np
 import pandas as pd
 from scipy.special import ndtri_exp
 
-from hierx.core.arrays import FloatArray, IntArray
-from hierx.core.model import Model
+from hierx.core.contracts.unit import Unit
+from hierx.core.model.model import Model
+from hierx.core.numerics.arrays import FloatArray, IntArray
+from hierx.core.numerics.randomness import generator
+from hierx.core.numerics.summary import MEDIAN, PROBABILITIES, quantiles
 from hierx.core.output.predictor import Predictor, natural
-from hierx.core.output.thinning import evenly
 from hierx.core.output.typical import typical_z
 from hierx.core.output.views import View
-from hierx.core.randomness import generator
-from hierx.core.summary import PROBABILITIES, quantiles
-from hierx.core.unit import Unit
+from hierx.core.results.thinning import evenly
 
 PIVOT_DRAWS = 16
 LARGEST_RESIDUAL = 37.0  # beyond it, a normal probability rounds to 0 or 1
@@ -100,7 +100,7 @@ class Fitted:
     @classmethod
     def of(cls, view: View, samples: Samples) -> "Fitted":
         model, z = view.model, view.band_draws()
-        medians, some = view.statistics()[:, :, 3], evenly(z.shape[2], PIVOT_DRAWS)
+        medians, some = view.statistics()[:, :, MEDIAN], evenly(z.shape[2], PIVOT_DRAWS)
         theta, usual = natural(model, z[:, :, some]), np.median(medians, axis=0)
         bands, scores, typicals = [], [], []
         for index, predicted in enumerate(samples.predictor(z, *([typical_z(view)] if view.population else []))):

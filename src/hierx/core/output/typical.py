@@ -2,9 +2,10 @@
 
 import numpy as np
 
-from hierx.core.arrays import FloatArray, IntArray
+from hierx.core.numerics.arrays import FloatArray, IntArray
+from hierx.core.numerics.summary import MEDIAN
 from hierx.core.output.views import View
-from hierx.core.stage2.design import ParameterDesign
+from hierx.core.population.design import ParameterDesign
 from hierx.core.stage2.trace import Draws, Label
 
 
@@ -32,7 +33,7 @@ def typical_z(view: View) -> FloatArray:
     """z[unit, parameter, 1] with no random effects. A parameter outside the population keeps the unit's median."""
     assert view.population
     space, series = view.model.space, flat_draws(view.population.fit.draws)
-    z = space.transformed(view.statistics()[:, :, 3].T).T
+    z = space.transformed(view.statistics()[:, :, MEDIAN].T).T
     for each in view.population.design.parameters:
         if not each.shared:
             z[:, each.index] = regression_line(each, series)[:, 0]

@@ -5,11 +5,11 @@ from collections.abc import Iterator, Mapping
 import numpy as np
 import pandas as pd
 
-from hierx.core.outcome import Outcome
+from hierx.core.messages import counted, listed
 from hierx.core.output.estimates import stacked, unit_keys
-from hierx.core.results import Finding
-from hierx.core.validation.folds import fold_columns, make_folds
-from hierx.core.wording import counted, listed
+from hierx.core.output.outcome import Outcome
+from hierx.core.population.folds import fold_columns, make_folds
+from hierx.core.results.record import Finding
 
 LEAST_CLUSTERS = 5  # with fewer groups than this, their spread says too little about a standard error
 DISTINCT = 2  # standard errors

@@ -7,13 +7,13 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from hierx.core.arrays import FloatArray, IntArray
-from hierx.core.contracts.estimator import Optimiser
-from hierx.core.model import Model
-from hierx.core.outcome import Analysis, FittedPopulation, Outcome
+from hierx.core.contracts.unit import Unit
+from hierx.core.model.estimators import Optimiser
+from hierx.core.model.model import Model
+from hierx.core.numerics.arrays import FloatArray, IntArray
 from hierx.core.output.estimates import unit_keys
+from hierx.core.output.outcome import Analysis, FittedPopulation, Outcome
 from hierx.core.stage1.fit import Quantities
-from hierx.core.unit import Unit
 
 BAND_DRAWS = 256
 
@@ -56,7 +56,7 @@ class View:
 def views_of(outcome: Outcome) -> list[View]:
     keys = {name: unit_keys(each) for name, each in outcome.analyses.items()}
     alone = [
-        View(name, each, keys[name], np.array([fit.sketch for fit in fits]), [fit.quantities for fit in fits])
+        View(name, each, keys[name], np.array([fit.thinned for fit in fits]), [fit.quantities for fit in fits])
         for name, each in outcome.analyses.items()
         if (fits := each.cohort.fits)
     ]

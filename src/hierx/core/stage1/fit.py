@@ -4,23 +4,24 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from hierx.core.arrays import FloatArray
-from hierx.core.contracts.estimator import Block, Estimator, Optimiser, Sampler, Tuning
+from hierx.core.contracts.estimator import Estimator
 from hierx.core.contracts.parameter import Derived, Parameter
+from hierx.core.contracts.unit import Unit
 from hierx.core.contracts.unit_model import DrawsModel
-from hierx.core.diagnostics import worst_ess
-from hierx.core.exceptions import FitError
-from hierx.core.model import Model
-from hierx.core.randomness import generator
-from hierx.core.stage1.mixture import Mixture
+from hierx.core.messages import FitError
+from hierx.core.model.estimators import Block, Optimiser, Sampler, Tuning
+from hierx.core.model.model import Model
+from hierx.core.model.target import UnitTarget
+from hierx.core.numerics.arrays import FloatArray
+from hierx.core.numerics.diagnostics import worst_ess
+from hierx.core.numerics.mixture import Mixture
+from hierx.core.numerics.randomness import generator
+from hierx.core.numerics.summary import LOWER, SD, UPPER, summarise
 from hierx.core.stage1.pool import CHAINS, Pool
-from hierx.core.stage1.target import UnitTarget
-from hierx.core.summary import summarise
-from hierx.core.unit import Unit
 
 MAX_ROUNDS = 9
-SKETCH = 256
-OUTLINE_COMPONENTS = 4
+THINNED = 256
+MIXTURE_COMPONENTS = 4
 STARTING_ESS = 200
 AFFORDABLE = 5e8  # nanoseconds of likelihood, for a pool that is only a start
 
@@ -53,8 +54,8 @@ class UnitFit:
     """What stage 1 knows of a unit, apart from its pool. An optimiser leaves the fields of a sampler empty."""
 
     quantities: Quantities
-    sketch: FloatArray  # z[parameter, draw]: a few equally weighted draws, or the one estimate
-    outline: Mixture | None = None  # the posterior's rough shape, from which the exact sampler proposes jumps
+    thinned: FloatArray  # z[parameter, draw]: a few equally weighted draws, or the one estimate
+    mixture: Mixture | None = None  # the posterior's rough shape, from which the exact sampler proposes jumps
     draws: int = 0
     drawn: float = 0.0  # counting those discarded: what the pool would cost to draw again
     effective_draws: float = np.nan
@@ -104,12 +105,12 @@ class Stage1:
     def _describe(self, unit: Unit, pool: Pool, effective: float, rng: np.random.Generator) -> UnitFit:
         if not effective > 0:
             raise FitError("its draws never moved. Check its data and the priors.")
-        z = pool.sample(int(2 * min(effective, 2 * self.pool_ess)) + SKETCH, rng)
+        z = pool.sample(int(2 * min(effective, 2 * self.pool_ess)) + THINNED, rng)
         quantities = Quantities.of(self.model, unit, self.model.space.natural(z))
-        some = z[:, : 4 * SKETCH]
-        outline = Mixture.fitted(some, np.full(some.shape[1], 1 / some.shape[1]), OUTLINE_COMPONENTS, rng)
+        some = z[:, : 4 * THINNED]
+        mixture = Mixture.fitted(some, np.full(some.shape[1], 1 / some.shape[1]), MIXTURE_COMPONENTS, rng)
         sizes = len(pool), float(pool.sizes.sum()), effective, pool.autocorrelation_time
-        return UnitFit(quantities, z[:, :SKETCH].copy(), outline, *sizes, *pool.log_evidence())
+        return UnitFit(quantities, z[:, :THINNED].copy(), mixture, *sizes, *pool.log_evidence())
 
     def double(self, unit: Unit, tuning: Tuning, doubling: int) -> Pool:
         """The further blocks that take a pool from 2^(doubling − 1) to 2^doubling times its base size."""
@@ -148,6 +149,6 @@ class Stage1:
         estimate = optimiser.estimate(target, rng)
         value, sd = estimate.value, estimate.sd
         quantities = Quantities.of(self.model, target.unit, value[:, None])
-        quantities.statistics[:, [1, 2, 4]] = np.nan  # a derived quantity has no SD
+        quantities.statistics[:, [SD, LOWER, UPPER]] = np.nan  # a derived quantity has no SD
         quantities.statistics[: value.size] = np.column_stack([value, sd, value - 1.96 * sd, value, value + 1.96 * sd])
         return UnitFit(quantities, self.model.space.transformed(value[:, None]))

@@ -5,10 +5,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from hierx.core.arrays import FloatArray, IntArray, log_sum_exp, normalised
-from hierx.core.contracts.estimator import Block
-from hierx.core.lanes import WIDTH
-from hierx.core.randomness import resample
+from hierx.core.model.estimators import Block
+from hierx.core.numerics.arrays import FloatArray, IntArray, log_sum_exp, normalised
+from hierx.core.numerics.lanes import WIDTH
+from hierx.core.numerics.randomness import resample
 
 CHAINS = WIDTH
 

@@ -6,14 +6,15 @@ from functools import cached_property
 
 import numpy as np
 
-from hierx.core.arrays import FloatArray, IntArray
+from hierx.core.contracts.unit import Unit
 from hierx.core.contracts.unit_model import Batch
-from hierx.core.model import Model
+from hierx.core.model.model import Model
+from hierx.core.numerics.arrays import FloatArray, IntArray
+from hierx.core.numerics.summary import MEDIAN
 from hierx.core.stage1.fit import Stage1, UnitFit
 from hierx.core.stage1.pool import Pool
-from hierx.core.unit import Unit
 
-LogFit = Callable[[FloatArray, FloatArray], FloatArray]
+LogLikelihood = Callable[[FloatArray, FloatArray], FloatArray]
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,7 +34,7 @@ class Cohort:
 
     def medians(self) -> FloatArray:
         """The stage-1 medians of z: [unit, parameter]."""
-        natural = np.array([fit.quantities.statistics[: len(self.model.names), 3] for fit in self.fits])
+        natural = np.array([fit.quantities.statistics[: len(self.model.names), MEDIAN] for fit in self.fits])
         return self.model.space.transformed(natural.T).T
 
     def pool(self, unit: int, doubling: int = 0) -> Pool:
@@ -46,7 +47,7 @@ class Cohort:
             self.drawn[unit, doubling] = found
         return found
 
-    def log_fit(self, units: IntArray) -> LogFit:
+    def bind_likelihood(self, units: IntArray) -> LogLikelihood:
         """For these units: z[unit, parameter, row] and each prior's weight → log likelihood + weighted log priors.
 
         It is −inf outside the priors' support, and NaN where the model fails. Both reject a move.
@@ -55,8 +56,8 @@ class Cohort:
         log_likelihood = self._log_likelihood if whole else self.model.bind([self.units[unit] for unit in units])
         decode = self.model.space.decode
 
-        def evaluate(z: FloatArray, counted: FloatArray) -> FloatArray:
-            theta, result = decode(z, counted)
+        def evaluate(z: FloatArray, prior_weights: FloatArray) -> FloatArray:
+            theta, result = decode(z, prior_weights)
             result += log_likelihood(theta)
             return result
 

@@ -2,9 +2,9 @@
 
 from typing import NamedTuple
 
-from hierx.core.arrays import FloatArray, IntArray
-from hierx.core.compiler import inlined
-from hierx.core.lanes import Lanes, Stream, full, load, store
+from hierx.core.numerics.arrays import FloatArray, IntArray
+from hierx.core.numerics.compiler import inlined
+from hierx.core.numerics.lanes import Lanes, Stream, full, load, store
 
 POOLED, EXACT, MASKED = range(3)  # a unit's role: moved among its stored draws, moved by its likelihood, or left out
 # The planes of State.units. Given the population, z is normal around MEAN + OFFSET, with SD sd / ROOT_PRECISION.
@@ -18,7 +18,7 @@ class State(NamedTuple):
     whitener: (
         FloatArray  # [parameter, parameter, chain]: lower W with W′W the inverse correlation; empty if there is none
     )
-    fit: FloatArray  # [unit, chain]: an exact unit's log likelihood, with the priors that it keeps
+    log_likelihood: FloatArray  # [unit, chain]: an exact unit's log likelihood, with the priors that it keeps
     stream: Stream
 
 

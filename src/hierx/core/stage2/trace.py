@@ -4,11 +4,11 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from hierx.core.arrays import BoolArray, FloatArray
-from hierx.core.lanes import WIDTH
+from hierx.core.numerics.arrays import BoolArray, FloatArray
+from hierx.core.numerics.lanes import WIDTH
 from hierx.core.stage2.chains import Chains
+from hierx.core.stage2.moves.tree import INTERCEPT
 from hierx.core.stage2.state import MEAN, Z
-from hierx.core.stage2.tree import INTERCEPT
 
 Label = tuple[str, str]  # a parameter and a term
 

@@ -1,7 +1,7 @@
 """Ways to fit one unit alone."""
 
 from hierx.core.contracts.estimator import Estimator
-from hierx.core.hookspecs import hookimpl
+from hierx.core.contracts.hookspecs import hookimpl
 from hierx.plugins.estimators.ensemble import Emcee
 from hierx.plugins.estimators.optimisers import LeastSquares, MaximumPosterior
 from hierx.plugins.estimators.random_walk import RandomWalk

@@ -4,11 +4,11 @@ from collections.abc import Callable
 
 import numpy as np
 
-from hierx.core.arrays import FloatArray
-from hierx.core.contracts.estimator import Block
-from hierx.core.diagnostics import worst_ess
-from hierx.core.exceptions import FitError
-from hierx.core.stage1.target import UnitTarget
+from hierx.core.messages import FitError
+from hierx.core.model.estimators import Block
+from hierx.core.model.target import UnitTarget
+from hierx.core.numerics.arrays import FloatArray
+from hierx.core.numerics.diagnostics import worst_ess
 from hierx.plugins.estimators.tempering import posterior_particles
 
 TUNING_POINTS = 512

@@ -5,9 +5,9 @@ from typing import Literal
 import numpy as np
 from pydantic import Field
 
-from hierx.core.arrays import FloatArray
-from hierx.core.contracts.estimator import Block, Sampler, Tuning
-from hierx.core.stage1.target import UnitTarget
+from hierx.core.model.estimators import Block, Sampler, Tuning
+from hierx.core.model.target import UnitTarget
+from hierx.core.numerics.arrays import FloatArray
 from hierx.plugins.estimators.chains import TUNING_POINTS, run_block, starting_points
 from hierx.plugins.estimators.views import choose_views
 

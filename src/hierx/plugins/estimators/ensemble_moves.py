@@ -3,7 +3,7 @@
 import numpy as np
 from emcee.moves import DEMove, RedBlueMove, StretchMove
 
-from hierx.core.arrays import BoolArray, FloatArray
+from hierx.core.numerics.arrays import BoolArray, FloatArray
 from hierx.plugins.estimators.views import into_view, out_of_view
 
 

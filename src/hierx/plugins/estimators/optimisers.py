@@ -6,10 +6,10 @@ import numpy as np
 from pydantic import Field
 from scipy.special import ndtri_exp
 
-from hierx.core.arrays import FloatArray
-from hierx.core.contracts.estimator import Estimate, Optimiser
 from hierx.core.contracts.prior import Prior
-from hierx.core.stage1.target import UnitTarget
+from hierx.core.model.estimators import Estimate, Optimiser
+from hierx.core.model.target import UnitTarget
+from hierx.core.numerics.arrays import FloatArray
 from hierx.plugins.compiled import padded
 from hierx.plugins.estimators.surface import CURVATURE_STEP, Surface, standard_deviations
 from hierx.plugins.estimators.tempering import posterior_particles
@@ -35,7 +35,7 @@ class _SeveralStarts(Optimiser):
         peak = surface.clip(space.natural(max(ends, key=unfolded.at)[:, None]))[:, 0]
         for _ in range(2):
             peak = surface.climb(peak, np.maximum(typical, np.abs(peak)))
-        peak = surface.settle(peak, typical)
+        peak = surface.snap_to_bounds(peak, typical)
         return peak, surface.widths(peak, np.maximum(typical, np.abs(peak)))
 
 

@@ -2,11 +2,11 @@
 
 import numpy as np
 
-from hierx.core.arrays import BoolArray, FloatArray
-from hierx.core.exceptions import FitError
-from hierx.core.space import CELLS_PER_UNIT, LOW, PriorTable
-from hierx.core.stage1.mixture import Mixture
-from hierx.core.stage1.target import UnitTarget
+from hierx.core.messages import FitError
+from hierx.core.model.prior_table import CELLS_PER_UNIT, LOW, PriorTable
+from hierx.core.model.target import UnitTarget
+from hierx.core.numerics.arrays import BoolArray, FloatArray
+from hierx.core.numerics.mixture import Mixture
 
 LOG_PRIOR, LOG_LIKELIHOOD = -2, -1  # a particle is a column: its coordinates, then these two
 POWER = 0.4

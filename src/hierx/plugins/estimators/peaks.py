@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from hierx.core.arrays import FloatArray
-from hierx.core.derivatives import derivatives
-from hierx.core.stage1.mixture import Mixture
+from hierx.core.numerics.arrays import FloatArray
+from hierx.core.numerics.derivatives import derivatives
+from hierx.core.numerics.mixture import Mixture
 from hierx.plugins.estimators.particles import Landscape
 
 STEP = 0.02  # for finite differences, in conditional SDs

@@ -3,7 +3,7 @@
 import numpy as np
 from scipy.special import ndtri, xlogy
 
-from hierx.core.arrays import BoolArray, FloatArray
+from hierx.core.numerics.arrays import BoolArray, FloatArray
 
 CONVERGED = 0.001  # how near to its limit the distribution must be after the burn-in
 

@@ -5,9 +5,9 @@ from typing import Annotated, Literal, Self
 import numpy as np
 from pydantic import Field, model_validator
 
-from hierx.core.arrays import BoolArray, FloatArray
-from hierx.core.contracts.estimator import Block, Sampler, Tuning
-from hierx.core.stage1.target import UnitTarget
+from hierx.core.model.estimators import Block, Sampler, Tuning
+from hierx.core.model.target import UnitTarget
+from hierx.core.numerics.arrays import BoolArray, FloatArray
 from hierx.plugins.estimators.chains import TUNING_POINTS, WARM_UP, run_block, starting_points
 from hierx.plugins.estimators.raftery_lewis import run_length
 from hierx.plugins.estimators.views import choose_views, into_view, out_of_view

@@ -6,13 +6,13 @@ from typing import Literal
 import numpy as np
 from pydantic import Field
 
-from hierx.core.arrays import FloatArray, log_sum_exp, normalised
-from hierx.core.contracts.estimator import Block, Sampler, Tuning
-from hierx.core.diagnostics import weights_ess, worst_ess
-from hierx.core.lanes import WIDTH
-from hierx.core.randomness import resample
-from hierx.core.stage1.mixture import Mixture
-from hierx.core.stage1.target import UnitTarget
+from hierx.core.model.estimators import Block, Sampler, Tuning
+from hierx.core.model.target import UnitTarget
+from hierx.core.numerics.arrays import FloatArray, log_sum_exp, normalised
+from hierx.core.numerics.diagnostics import weights_ess, worst_ess
+from hierx.core.numerics.lanes import WIDTH
+from hierx.core.numerics.mixture import Mixture
+from hierx.core.numerics.randomness import resample
 from hierx.plugins.estimators.particles import LOG_PRIOR, Landscape
 from hierx.plugins.estimators.peaks import follow_ridges
 from hierx.plugins.estimators.tempering import explore, improve
@@ -34,16 +34,16 @@ class SequentialMonteCarlo(Sampler):
     def tune(self, target: UnitTarget, rng: np.random.Generator) -> Tuning:
         """Add components where the weights are large, until importance sampling is efficient enough."""
         landscape = Landscape(target)
-        mixture, guard = explore(landscape, self.particles, rng)
+        mixture, defensive = explore(landscape, self.particles, rng)
         trial, log_weight = landscape.importance_sample(mixture, 4 * self.particles, rng)
         earlier = None
         for attempt in range(MAX_REFINEMENTS):
             mixture, particles = improve(landscape, mixture, trial, log_weight, rng, earlier)
             if attempt % 3 == 1:
-                guard = _along_ridges(
-                    landscape, mixture, guard, particles, log_sum_exp(log_weight) - np.log(log_weight.size)
+                defensive = _along_ridges(
+                    landscape, mixture, defensive, particles, log_sum_exp(log_weight) - np.log(log_weight.size)
                 )
-            proposal = _defended(mixture, guard, particles[:LOG_PRIOR])
+            proposal = _with_defensive(mixture, defensive, particles[:LOG_PRIOR])
             trial, log_weight = landscape.importance_sample(proposal, TRIAL_DRAWS, rng)
             efficiency = weights_ess(log_weight) / log_weight.size
             # A middling first trial is often luck: the large weights have not turned up yet.
@@ -96,24 +96,24 @@ def _proposal(tuning: Tuning) -> Mixture:
 
 
 def _along_ridges(
-    landscape: Landscape, mixture: Mixture, guard: Mixture, particles: FloatArray, log_evidence: float
+    landscape: Landscape, mixture: Mixture, defensive: Mixture, particles: FloatArray, log_evidence: float
 ) -> Mixture:
-    """The guard, with components on any ridge that runs on past the particles and that the mixture misses.
+    """The defensive mixture, with components on any ridge that runs on past the particles and that the mixture misses.
 
     Draws from the mixture cannot show this: where a thin ridge bends away, they miss it and no weight is large.
     """
     ridges, height, log_mass = follow_ridges(landscape, particles[:LOG_PRIOR])
     missed = (log_mass > log_evidence - 10) & (height - mixture.log_density(ridges.means.T) > log_evidence + 1)
     if not missed.any():
-        return guard
+        return defensive
     found = Mixture(normalised(log_mass[missed] / 3), ridges.means[missed], 1.2 * ridges.factors[missed])
-    return guard.joined(found, 0.6)
+    return defensive.joined(found, 0.6)
 
 
-def _defended(mixture: Mixture, guard: Mixture, x: FloatArray) -> Mixture:
+def _with_defensive(mixture: Mixture, defensive: Mixture, x: FloatArray) -> Mixture:
     """With more weight on small components, and broad ones over all: a missed tail costs more than waste does."""
     flattened, broad = mixture.weights**0.75, Mixture.around(x, np.full(x.shape[1], 1 / x.shape[1]))
-    outer = guard.joined(broad._replace(factors=1.5 * broad.factors), 0.35)
+    outer = defensive.joined(broad._replace(factors=1.5 * broad.factors), 0.35)
     return mixture._replace(weights=flattened / flattened.sum()).joined(outer, 0.15)
 
 

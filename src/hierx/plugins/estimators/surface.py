@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from hierx.core.arrays import BoolArray, FloatArray
+from hierx.core.numerics.arrays import BoolArray, FloatArray
 
 Function = Callable[[FloatArray], FloatArray]
 GRADIENT_STEP = 1e-4  # in widths
@@ -68,7 +68,7 @@ class Surface:
         peak = place(minimize(descent, 0 * start, jac=True, method="L-BFGS-B", bounds=bounds, options=options).x)
         return peak if self.at(peak) >= floor else start
 
-    def settle(self, peak: FloatArray, typical: FloatArray) -> FloatArray:
+    def snap_to_bounds(self, peak: FloatArray, typical: FloatArray) -> FloatArray:
         """The peak, put exactly on any lower bound that it has all but reached."""
         settled = np.where(peak - self.low < 1e-8 * typical, self.low, peak)
         return settled if self.at(settled) > self.at(peak) - 1e-8 else peak

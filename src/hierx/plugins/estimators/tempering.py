@@ -2,17 +2,16 @@
 
 import numpy as np
 
-from hierx.core.arrays import FloatArray, normalised
-from hierx.core.compiler import kernel
-from hierx.core.exceptions import FitError
-from hierx.core.lanes import WIDTH, exp, full, load, total
-from hierx.core.randomness import resample
-from hierx.core.stage1.mixture import Mixture
-from hierx.core.stage1.target import UnitTarget
+from hierx.core.messages import FitError
+from hierx.core.model.target import UnitTarget
+from hierx.core.numerics.arrays import FloatArray, normalised
+from hierx.core.numerics.lanes import WIDTH
+from hierx.core.numerics.mixture import Mixture
+from hierx.core.numerics.randomness import resample
 from hierx.plugins.estimators.particles import LOG_LIKELIHOOD, LOG_PRIOR, Landscape
 from hierx.plugins.estimators.peaks import find_peaks
+from hierx.plugins.estimators.temperature import largest_rise
 
-SURVIVING = 0.3  # the effective share of the particles after each rise in temperature
 MAX_TEMPERATURES = 300
 STARTS = 16  # for the climb to the peaks
 FLATTENING = 0.75  # mixtures are fitted to this power of the posterior, so that its tails get more than their share
@@ -22,10 +21,10 @@ MAX_COMPONENTS = 40
 def posterior_particles(target: UnitTarget, rng: np.random.Generator, size: int) -> FloatArray:
     """Roughly independent draws z[parameter, particle], as starting points for other estimators."""
     landscape = Landscape(target)
-    mixture, guard = explore(landscape, 512, rng)
+    mixture, defensive = explore(landscape, 512, rng)
     for _ in range(3):
         mixture, _ = improve(
-            landscape, mixture, *landscape.importance_sample(mixture.joined(guard, 0.1), 4096, rng), rng
+            landscape, mixture, *landscape.importance_sample(mixture.joined(defensive, 0.1), 4096, rng), rng
         )
     particles, log_weight = landscape.importance_sample(mixture, 4 * size, rng)
     particles = particles.take(rng.permutation(resample(normalised(log_weight), size + -size % WIDTH, rng)), axis=1)
@@ -34,7 +33,7 @@ def posterior_particles(target: UnitTarget, rng: np.random.Generator, size: int)
 
 
 def explore(landscape: Landscape, size: int, rng: np.random.Generator) -> tuple[Mixture, Mixture]:
-    """A first proposal, and a wider guard over every region that was seen.
+    """A first proposal, and a wider, defensive one over every region that was seen.
 
     Tempering alone can leave every particle in the wide region where a large error explains the data, beside a
     narrow peak that holds all the mass. So some particles then climb to their peaks, which are weighed in too.
@@ -83,7 +82,7 @@ def _temper(landscape: Landscape, size: int, rng: np.random.Generator) -> tuple[
     temperature, log_mass, mixture, path = 0.0, 0.0, None, []
     for _ in range(MAX_TEMPERATURES):
         fit = particles[LOG_LIKELIHOOD]
-        rise = _largest_rise(fit - fit.max(), 1 - temperature)
+        rise = largest_rise(fit - fit.max(), 1 - temperature)
         temperature = 1.0 if rise == 1 - temperature else temperature + rise
         x, weight = particles[:LOG_PRIOR], normalised(rise * fit)
         log_mass += rise * fit.max() - np.log(weight.max() * weight.size)
@@ -116,23 +115,3 @@ def _from_prior(landscape: Landscape, size: int, rng: np.random.Generator) -> Fl
             "its data are impossible under almost every draw from the priors. Check its data and the priors."
         )
     return np.ascontiguousarray(found[:, : found.shape[1] // WIDTH * WIDTH])
-
-
-@kernel
-def _largest_rise(fit: FloatArray, most: float) -> float:
-    """The largest rise in temperature, up to `most`, that leaves enough particles. fit ≤ 0 is the log likelihood."""
-    low, high, rise = most * 1e-100, most, most
-    for _ in range(13):
-        first = second = full(0.0)
-        for row in range(0, fit.size, WIDTH):
-            weight = exp(rise * load(fit, row))
-            first += weight
-            second += weight * weight
-        if total(first) ** 2 < SURVIVING * fit.size * total(second):
-            high = rise
-        elif rise == most:
-            break
-        else:
-            low = rise
-        rise = np.sqrt(low * high)
-    return rise

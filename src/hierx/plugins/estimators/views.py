@@ -7,8 +7,8 @@ A view is a mask [parameter, ...] of the coordinates that are taken as exp z.
 
 import numpy as np
 
-from hierx.core.arrays import BoolArray, FloatArray
-from hierx.core.stage1.target import UnitTarget
+from hierx.core.model.target import UnitTarget
+from hierx.core.numerics.arrays import BoolArray, FloatArray
 
 
 def choose_views(target: UnitTarget, z: FloatArray) -> BoolArray:

@@ -1,7 +1,7 @@
 """Minimal models of the intravenous glucose tolerance test."""
 
+from hierx.core.contracts.hookspecs import hookimpl
 from hierx.core.contracts.unit_model import UnitModel
-from hierx.core.hookspecs import hookimpl
 from hierx.plugins.glucose.models import MinimalModel, TwoCompartmentMinimalModel
 
 

@@ -1,8 +1,8 @@
 """Insulin action, X′ = −p2 (X − si (I − Ib)), in closed form over a step in which insulin is linear."""
 
-from hierx.core.arrays import FloatArray
-from hierx.core.compiler import inner
-from hierx.core.lanes import Lanes, exp, load, store, where
+from hierx.core.numerics.arrays import FloatArray
+from hierx.core.numerics.compiler import inner
+from hierx.core.numerics.lanes import Lanes, exp, load, store, where
 
 N_WEIGHTS = 5
 CEILING = 1e30

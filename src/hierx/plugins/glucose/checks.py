@@ -5,8 +5,8 @@ from collections.abc import Mapping
 import numpy as np
 
 from hierx.core.contracts.prior import Prior
-from hierx.core.exceptions import InputError
-from hierx.core.unit import Unit
+from hierx.core.contracts.unit import Unit
+from hierx.core.messages import InputError
 from hierx.plugins.refusal import refusal
 
 OVERRIDE = "If the values are right, set `check_units = false`."

@@ -7,13 +7,13 @@ from typing import Literal, Self
 import numpy as np
 from pydantic import ConfigDict, Field, NonNegativeFloat, PositiveFloat, model_validator
 
-from hierx.core import lanes
-from hierx.core.arrays import FloatArray
 from hierx.core.contracts.error_model import AnyErrorModel
 from hierx.core.contracts.parameter import Derived, Parameter
+from hierx.core.contracts.unit import Signal, Unit
 from hierx.core.contracts.unit_model import Batch, Needs
-from hierx.core.exceptions import FitError
-from hierx.core.unit import Signal, Unit
+from hierx.core.messages import FitError
+from hierx.core.numerics import lanes
+from hierx.core.numerics.arrays import FloatArray
 from hierx.plugins.compiled import CompiledModel, batch_of
 from hierx.plugins.glucose import action, checks, schedule, two_pools
 from hierx.plugins.glucose.solver import solve

@@ -8,9 +8,9 @@ Four-point Lobatto quadrature takes the last integral. With κ = k(h) its integr
 result stays right when the rates are far too fast for the nodes to resolve. κ is kept above 1 / h.
 """
 
-from hierx.core.arrays import FloatArray
-from hierx.core.compiler import inlined
-from hierx.core.lanes import Lanes, exp, full, load, maximum, store
+from hierx.core.numerics.arrays import FloatArray
+from hierx.core.numerics.compiler import inlined
+from hierx.core.numerics.lanes import Lanes, exp, full, load, maximum, store
 from hierx.plugins.glucose.action import action, action_area, capped, store_weights
 from hierx.plugins.glucose.schedule import INJECTION, STEP_ENDS, Steps
 

@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from hierx.core.arrays import FloatArray, IntArray
-from hierx.core.unit import Signal
+from hierx.core.contracts.unit import Signal
+from hierx.core.numerics.arrays import FloatArray, IntArray
 
 MAX_PIECES = 64  # between two samples
 FIRST_STEP, FIRST_LENGTH, FIRST_READ = range(3)  # the columns of Schedule.starts

@@ -2,9 +2,9 @@
 
 from typing import Literal
 
-from hierx.core.arrays import FloatArray
-from hierx.core.compiler import kernel
-from hierx.core.lanes import WIDTH, load, store
+from hierx.core.numerics.arrays import FloatArray
+from hierx.core.numerics.compiler import kernel
+from hierx.core.numerics.lanes import WIDTH, load, store
 from hierx.plugins.glucose import one_pool, two_pools
 from hierx.plugins.glucose.schedule import BEFORE, FIRST_LENGTH, FIRST_READ, FIRST_STEP, INJECTION, Schedule, Steps
 

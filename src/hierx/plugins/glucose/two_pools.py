@@ -12,9 +12,9 @@ from typing import TypeAlias
 
 import numpy as np
 
-from hierx.core.arrays import FloatArray
-from hierx.core.compiler import inlined, inner
-from hierx.core.lanes import Lanes, full, load, store, where
+from hierx.core.numerics.arrays import FloatArray
+from hierx.core.numerics.compiler import inlined, inner
+from hierx.core.numerics.lanes import Lanes, full, load, store, where
 from hierx.plugins.glucose.action import action, capped, store_weights
 from hierx.plugins.glucose.schedule import INJECTION, STEP_ENDS, Steps
 

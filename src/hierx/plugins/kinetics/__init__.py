@@ -1,7 +1,7 @@
 """Kinetic models, and the dosing engine and solvers under them."""
 
+from hierx.core.contracts.hookspecs import hookimpl
 from hierx.core.contracts.unit_model import UnitModel
-from hierx.core.hookspecs import hookimpl
 from hierx.plugins.kinetics.linear import OneCompartment, ThreeCompartment, TwoCompartment
 from hierx.plugins.kinetics.nonlinear import MichaelisMenten, Transit, Turnover
 from hierx.plugins.kinetics.ode import OdeModel

@@ -7,9 +7,9 @@ from llvmlite import ir
 from numba import types
 from numba.extending import intrinsic
 
-from hierx.core.arrays import FloatArray
-from hierx.core.compiler import inlined, inner
-from hierx.core.lanes import Lanes, absolute, any_lane, full, load, maximum, minimum, sqrt, store, where
+from hierx.core.numerics.arrays import FloatArray
+from hierx.core.numerics.compiler import inlined, inner
+from hierx.core.numerics.lanes import Lanes, absolute, any_lane, full, load, maximum, minimum, sqrt, store, where
 
 TIME, STIFF_FROM, STIFF_FOR, STEP, TRANSIT_RATE, RESULTS = range(6)  # the first rows of the frame
 STATE, TRIAL, PEAK, INFLOW, SLOPES = range(5)  # the first slots of work[slot, state, lane]

@@ -2,12 +2,11 @@
 
 from collections.abc import Sequence
 
-from hierx.core.exceptions import InputError
-from hierx.core.unit import Dose, Unit
-from hierx.core.wording import choices
+from hierx.core.contracts.unit import Dose, Unit
+from hierx.core.messages import InputError, choices
 from hierx.plugins.compiled import CompiledModel
-from hierx.plugins.kinetics.plan import ABSENT, Timing
 from hierx.plugins.kinetics.schedule import Dosing
+from hierx.plugins.kinetics.timetable import ABSENT, Timing
 from hierx.plugins.refusal import refusal
 
 MAX_OVERLAP = 10_000  # infusions running at once at steady state

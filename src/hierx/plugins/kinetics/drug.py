@@ -8,11 +8,11 @@ from typing import Literal, NamedTuple
 import numpy as np
 from pydantic import Field
 
-from hierx.core.arrays import BoolArray, FloatArray
 from hierx.core.contracts.parameter import Derived, Parameter
+from hierx.core.contracts.unit import Unit
 from hierx.core.contracts.unit_model import Needs
-from hierx.core.exceptions import InputError
-from hierx.core.unit import Unit
+from hierx.core.messages import InputError
+from hierx.core.numerics.arrays import BoolArray, FloatArray
 from hierx.plugins.kinetics.dosed import DosedModel
 from hierx.plugins.kinetics.schedule import Dosing
 from hierx.plugins.priors import LogitNormal, LogNormal

@@ -20,9 +20,9 @@ from numba import types
 from numba.core.errors import NumbaError, UnsupportedBytecodeError
 from numba.extending import overload
 
-from hierx.core import lanes
-from hierx.core.exceptions import InputError
-from hierx.core.lanes import WIDTH, absolute, exp, full, log, maximum, minimum, sqrt, where
+from hierx.core.messages import InputError
+from hierx.core.numerics import lanes
+from hierx.core.numerics.lanes import WIDTH, absolute, exp, full, log, maximum, minimum, sqrt, where
 
 _OPTIONS: dict[str, Any] = {"error_model": "numpy", "fastmath": {"contract"}}
 _LOADED: dict[str, Any] = {}  # never emptied, since solvers hold these functions' addresses

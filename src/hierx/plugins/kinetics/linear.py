@@ -5,17 +5,27 @@ from typing import ClassVar, Literal, NamedTuple
 
 import numpy as np
 
-from hierx.core import lanes
-from hierx.core.arrays import FloatArray
-from hierx.core.compiler import inlined, inner, kernel
 from hierx.core.contracts.parameter import Derived, Parameter
+from hierx.core.contracts.unit import Unit
 from hierx.core.contracts.unit_model import Batch
-from hierx.core.lanes import WIDTH, Lanes, absolute, full, load, maximum, minimum, sqrt, store, where
-from hierx.core.unit import Unit
+from hierx.core.numerics import lanes
+from hierx.core.numerics.arrays import FloatArray
+from hierx.core.numerics.compiler import inlined, inner, kernel
+from hierx.core.numerics.lanes import WIDTH, Lanes, absolute, full, load, maximum, minimum, sqrt, store, where
 from hierx.plugins.compiled import batch_of, padded
 from hierx.plugins.kinetics.drug import CL, DrugModel, V, positive
 from hierx.plugins.kinetics.modes import add_mode, evolve, workspace
-from hierx.plugins.kinetics.plan import ABSENT, BOLUS, FIRST_SAMPLE, PER_CHANNEL, Plan, Timing, arrange, optional, pack
+from hierx.plugins.kinetics.timetable import (
+    ABSENT,
+    BOLUS,
+    FIRST_SAMPLE,
+    PER_CHANNEL,
+    Timetable,
+    Timing,
+    arrange,
+    optional,
+    pack,
+)
 
 _DISPOSITION = (CL, V, positive("q", 1.0, 3.5), positive("v2", 10.0), positive("q3", 0.3, 3.5), positive("v3", 30.0))
 MODE_RATE, MODE_WEIGHT = range(2)
@@ -42,8 +52,10 @@ class _Linear(DrugModel):
         timing = self._timing()
         fixed = timing.tlag == timing.duration == ABSENT
         compartments = self._compartments_in(units)
-        plan = pack(self._dosing(compartments), units, len(compartments), fixed)
-        return batch_of(_concentrations, units, plan, self._form(), timing, lanes.empty(3, 2, WIDTH), workspace(plan))
+        timetable = pack(self._dosing(compartments), units, len(compartments), fixed)
+        return batch_of(
+            _concentrations, units, timetable, self._form(), timing, lanes.empty(3, 2, WIDTH), workspace(timetable)
+        )
 
     def derived(self, theta: FloatArray, unit: Unit) -> Sequence[Derived]:
         """The terminal half-life, and the area and peak that the unit's first dose would give alone."""
@@ -137,14 +149,20 @@ def _find_modes(form: Form, theta: FloatArray, unit: int, row: int, modes: Float
 
 @kernel
 def _concentrations(
-    plan: Plan, form: Form, timing: Timing, modes: FloatArray, work: FloatArray, theta: FloatArray, out: FloatArray
+    timetable: Timetable,
+    form: Form,
+    timing: Timing,
+    modes: FloatArray,
+    work: FloatArray,
+    theta: FloatArray,
+    out: FloatArray,
 ) -> None:
-    units, steps, oral = plan.units, plan.steps, form.ka != ABSENT
+    units, steps, oral = timetable.units, timetable.steps, form.ka != ABSENT
     direct = steps.shape[1] > BOLUS + PER_CHANNEL
     for unit in range(theta.shape[0]):
         for row in range(0, theta.shape[2], WIDTH):
             lag = optional(theta, unit, timing.tlag, row, 0.0)
-            base = arrange(steps, plan, unit, lag, optional(theta, unit, timing.duration, row, 0.0))
+            base = arrange(steps, timetable, unit, lag, optional(theta, unit, timing.duration, row, 0.0))
             for sample in range(units[unit, FIRST_SAMPLE], units[unit + 1, FIRST_SAMPLE]):
                 store(out, (sample, row), base)
             fraction = optional(theta, unit, timing.bioavailability, row, 1.0)
@@ -152,7 +170,9 @@ def _concentrations(
             for mode in range(form.compartments):
                 rate = load(modes, (mode, MODE_RATE))
                 ka = load(theta, (unit, form.ka, row)) if oral else rate
-                add_mode(plan, unit, row, oral, direct, fraction, ka, rate, load(modes, (mode, MODE_WEIGHT)), work, out)
+                add_mode(
+                    timetable, unit, row, oral, direct, fraction, ka, rate, load(modes, (mode, MODE_WEIGHT)), work, out
+                )
 
 
 @kernel

@@ -7,11 +7,12 @@ A linear model's central amount is a weighted sum of modes, each of which is a o
 
 import numpy as np
 
-from hierx.core import lanes
-from hierx.core.arrays import FloatArray
-from hierx.core.compiler import inlined
-from hierx.core.lanes import WIDTH, Lanes, absolute, any_lane, exp, full, load, store, where
-from hierx.plugins.kinetics.plan import (
+from hierx.core.numerics import lanes
+from hierx.core.numerics.arrays import FloatArray
+from hierx.core.numerics.compiler import inlined
+from hierx.core.numerics.lanes import WIDTH, Lanes, absolute, any_lane, exp, full, load, store, where
+from hierx.plugins.kinetics.schedule import CYCLE, FRESH
+from hierx.plugins.kinetics.timetable import (
     BOLUS,
     FIRST,
     FIRST_LENGTH,
@@ -24,17 +25,16 @@ from hierx.plugins.kinetics.plan import (
     PER_CHANNEL,
     RATE,
     SAMPLE,
-    Plan,
+    Timetable,
 )
-from hierx.plugins.kinetics.schedule import CYCLE, FRESH
 
 N_COEFFICIENTS = 6
 LEFT, STORED, KEPT, ABSORBED, FROM_ROUTE, INFUSED = range(N_COEFFICIENTS)  # those of a step, from `evolve`
 
 
-def workspace(plan: Plan) -> FloatArray:
+def workspace(timetable: Timetable) -> FloatArray:
     """Room for the coefficients of any one unit's steps, and one spare slot."""
-    slots = len(plan.steps) if plan.steps.ndim == 3 else int(np.diff(plan.units[:, FIRST_LENGTH]).max())
+    slots = len(timetable.steps) if timetable.steps.ndim == 3 else int(np.diff(timetable.units[:, FIRST_LENGTH]).max())
     return lanes.empty(slots + 1, N_COEFFICIENTS, WIDTH)
 
 
@@ -105,7 +105,7 @@ def _field(steps: FloatArray, step: int, column: int) -> Lanes:
 
 @inlined
 def add_mode(
-    plan: Plan,
+    timetable: Timetable,
     unit: int,
     row: int,
     oral: bool,
@@ -121,7 +121,7 @@ def add_mode(
 
     `fraction` of channel 0 enters the depot if `oral`, or else the mode. If `direct`, channel 1 enters the mode.
     """
-    units, passages, steps, source = plan
+    units, passages, steps, source = timetable
     if steps.ndim == 3:
         offset, n_slots = 0, units[unit + 1, FIRST_STEP] - units[unit, FIRST_STEP]
     else:

@@ -7,9 +7,9 @@ from typing import ClassVar, Literal
 import numpy as np
 from pydantic import Field
 
-from hierx.core.arrays import FloatArray
 from hierx.core.contracts.parameter import Derived, Parameter
-from hierx.core.unit import Unit
+from hierx.core.contracts.unit import Unit
+from hierx.core.numerics.arrays import FloatArray
 from hierx.plugins.kinetics.drug import CL, DrugModel, Route, V, positive
 from hierx.plugins.kinetics.ode import OdeModel
 from hierx.plugins.priors import LogitNormal

@@ -8,20 +8,19 @@ from typing import Any, ClassVar
 import numpy as np
 from pydantic import Field, FiniteFloat
 
-from hierx.core import lanes
-from hierx.core.arrays import FloatArray
+from hierx.core.contracts.unit import Unit
 from hierx.core.contracts.unit_model import Batch, Needs
-from hierx.core.exceptions import InputError
-from hierx.core.unit import Unit
-from hierx.core.wording import choices
+from hierx.core.messages import InputError, choices
+from hierx.core.numerics import lanes
+from hierx.core.numerics.arrays import FloatArray
 from hierx.plugins.compiled import batch_of
 from hierx.plugins.kinetics.cash_karp import RESULTS, TIME, System
 from hierx.plugins.kinetics.dosed import DosedModel, dose_error
 from hierx.plugins.kinetics.equations import compiled, place_of
-from hierx.plugins.kinetics.plan import ABSENT, pack
 from hierx.plugins.kinetics.schedule import Dosing
 from hierx.plugins.kinetics.solver import MATRIX, Wiring, solve
 from hierx.plugins.kinetics.stiff import StiffSolver
+from hierx.plugins.kinetics.timetable import ABSENT, pack
 from hierx.plugins.refusal import refusal
 
 
@@ -99,8 +98,8 @@ class OdeModel(DosedModel):
         work = lanes.filled(0.0, MATRIX + n_states, n_states, lanes.WIDTH)
         layout = (self._first_value(), first_state, n_own, first_transit, entry)
         stiff = StiffSolver(System(*self._addresses(), 0, *layout, self.max_steps, self.tolerance), frame, work)
-        plan = pack(self._dosing(compartments), units, len(targets), fixed=False)
-        solved = batch_of(solve, units, plan, stiff.system, wiring, frame, work)
+        timetable = pack(self._dosing(compartments), units, len(targets), fixed=False)
+        solved = batch_of(solve, units, timetable, stiff.system, wiring, frame, work)
 
         def batch(theta: FloatArray) -> FloatArray:
             result = solved(theta)

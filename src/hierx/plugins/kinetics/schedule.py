@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from hierx.core.unit import Dose, Signal, Unit
+from hierx.core.contracts.unit import Dose, Signal, Unit
 
 FRESH, CYCLE, CONTINUED = range(3)  # where a passage's first state comes from
 NO_SAMPLE = -1

@@ -4,9 +4,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from hierx.core.arrays import FloatArray, IntArray
-from hierx.core.compiler import inner, kernel
-from hierx.core.lanes import WIDTH, Lanes, absolute, any_lane, full, load, maximum, store, where
+from hierx.core.numerics.arrays import FloatArray, IntArray
+from hierx.core.numerics.compiler import inner, kernel
+from hierx.core.numerics.lanes import WIDTH, Lanes, absolute, any_lane, full, load, maximum, store, where
 from hierx.plugins.kinetics import cash_karp
 from hierx.plugins.kinetics.cash_karp import (
     COMMON_FLOOR,
@@ -21,7 +21,8 @@ from hierx.plugins.kinetics.cash_karp import (
     advance,
     call,
 )
-from hierx.plugins.kinetics.plan import (
+from hierx.plugins.kinetics.schedule import CONTINUED, CYCLE
+from hierx.plugins.kinetics.timetable import (
     BOLUS,
     FIRST,
     FIRST_PASSAGE,
@@ -34,12 +35,11 @@ from hierx.plugins.kinetics.plan import (
     RATE,
     SAMPLE,
     START,
-    Plan,
+    Timetable,
     Timing,
     arrange,
     optional,
 )
-from hierx.plugins.kinetics.schedule import CONTINUED, CYCLE
 
 GUESS, IMAGE, SIZE, CHANGE, MATRIX = range(cash_karp.N_SLOTS, cash_karp.N_SLOTS + 5)  # further slots of `work`
 MAX_NEWTON_STEPS = 25
@@ -63,7 +63,7 @@ def _expose(system: System, frame: FloatArray, work: FloatArray, time: Lanes) ->
 
 @inner
 def _traverse(
-    plan: Plan,
+    timetable: Timetable,
     system: System,
     wiring: Wiring,
     frame: FloatArray,
@@ -75,11 +75,11 @@ def _traverse(
     out: FloatArray,
 ) -> None:
     """Take work[STATE] through one passage, and write its samples to out[sample, row]."""
-    steps, targets = plan.steps, wiring.targets
+    steps, targets = timetable.steps, wiring.targets
     store(frame, STEP, np.inf)
     for state in range(work.shape[1]):
         store(work, (PEAK, state), 0.0)
-    for step in range(int(plan.passages[passage, FIRST]), int(plan.passages[passage, LAST])):
+    for step in range(int(timetable.passages[passage, FIRST]), int(timetable.passages[passage, LAST])):
         length = load(steps, (step, LENGTH))
         if any_lane(length > 0.0):
             for state in range(work.shape[1]):
@@ -122,8 +122,8 @@ def _solve_in_place(work: FloatArray) -> None:
 
 
 @inner
-def _settle(
-    plan: Plan,
+def _steady_state(
+    timetable: Timetable,
     system: System,
     wiring: Wiring,
     frame: FloatArray,
@@ -141,7 +141,7 @@ def _settle(
             for state in range(n_states):
                 nudge = NUDGE * load(work, (SIZE, state)) if state == nudged else full(0.0)
                 store(work, (STATE, state), where(settled, np.nan, load(work, (GUESS, state)) + nudge))
-            _traverse(plan, system, wiring, frame, work, passage, full(0.0), fraction, 0, out)
+            _traverse(timetable, system, wiring, frame, work, passage, full(0.0), fraction, 0, out)
             largest = full(1e-280)
             for state in range(n_states):
                 largest = maximum(largest, load(work, (PEAK, state)))
@@ -174,9 +174,15 @@ def _settle(
 
 @kernel
 def solve(
-    plan: Plan, system: System, wiring: Wiring, frame: FloatArray, work: FloatArray, theta: FloatArray, out: FloatArray
+    timetable: Timetable,
+    system: System,
+    wiring: Wiring,
+    frame: FloatArray,
+    work: FloatArray,
+    theta: FloatArray,
+    out: FloatArray,
 ) -> None:
-    units, passages, steps, _ = plan
+    units, passages, steps, _ = timetable
     timing, n_transits = wiring.timing, work.shape[1] - system.first_transit
     for unit in range(theta.shape[0]):
         for constant in range(wiring.constants.shape[1]):
@@ -187,7 +193,7 @@ def solve(
             store(frame, TRANSIT_RATE, n_transits / optional(theta, unit, wiring.transit_time, row, 1.0))
             lag = optional(theta, unit, timing.tlag, row, 0.0)
             fraction = optional(theta, unit, timing.bioavailability, row, 1.0)
-            blank = arrange(steps, plan, unit, lag, optional(theta, unit, timing.duration, row, 0.0))
+            blank = arrange(steps, timetable, unit, lag, optional(theta, unit, timing.duration, row, 0.0))
             for passage in range(units[unit, FIRST_PASSAGE], units[unit + 1, FIRST_PASSAGE]):
                 clock = passages[passage, START] + (lag if passages[passage, LAGGED] else full(0.0))
                 if passages[passage, ORIGIN] != CONTINUED:
@@ -201,6 +207,6 @@ def solve(
                         for state in range(system.n_own):
                             store(work, (STATE, state), blank + load(frame, RESULTS + state))
                 if passages[passage, ORIGIN] == CYCLE:
-                    _settle(plan, system, wiring, frame, work, passage, fraction, out)
+                    _steady_state(timetable, system, wiring, frame, work, passage, fraction, out)
                 else:
-                    _traverse(plan, system, wiring, frame, work, passage, clock, fraction, row, out)
+                    _traverse(timetable, system, wiring, frame, work, passage, clock, fraction, row, out)

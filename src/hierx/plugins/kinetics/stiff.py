@@ -5,9 +5,9 @@ import warnings
 
 import numpy as np
 
-from hierx.core.arrays import FloatArray
-from hierx.core.compiler import allocating
-from hierx.core.lanes import store
+from hierx.core.numerics.arrays import FloatArray
+from hierx.core.numerics.compiler import allocating
+from hierx.core.numerics.lanes import store
 from hierx.plugins.kinetics.cash_karp import (
     COMMON_FLOOR,
     INFLOW,

@@ -1,0 +1,122 @@
+"""Which rows are doses or resets, and what each gives."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from hierx.core.contracts.unit_model import Needs
+from hierx.core.data.tables.numbers import natural_key, plain_label
+from hierx.core.data.tables.roles import plain_name
+from hierx.core.data.tables.table import Table, TextArray
+from hierx.core.messages import InputError, choices, listed
+from hierx.core.numerics.arrays import BoolArray, FloatArray, IntArray
+
+MAX_ADDL = 100_000  # on one row
+MAX_ADDED_DOSES = 2_000_000  # in one study
+OWN_INPUT = "input"
+
+
+@dataclass(frozen=True, eq=False)
+class DoseRows:
+    """One entry for each row that is a dose or a reset. The first seven are the fields of `Dose`."""
+
+    time: FloatArray
+    amount: FloatArray
+    duration: FloatArray
+    compartment: TextArray
+    reset: BoolArray
+    steady_state_interval: FloatArray
+    modelled: BoolArray
+    additional: IntArray
+    interval: FloatArray
+    position: IntArray  # in the table
+
+
+def event_kinds(table: Table, has_doses: bool) -> IntArray:
+    """Each row's EVID. Where there is none, a row with an amount above zero is a dose."""
+    column = table.role("amt") if has_doses else None
+    amounts = table.numbers(column)
+    table.refuse(amounts < 0, "but a dose cannot be negative. Correct it.", column)
+    evid = table.numbers(table.role("evid"))
+    evid = np.where(np.isnan(evid), amounts > 0, evid)
+    problem = "but it must be 0 (observation), 1 (dose), 2 (other), 3 (reset) or 4 (reset and dose)."
+    table.refuse(~np.isin(evid, range(5)), problem, table.role("evid"))
+    is_dose = (evid == 1) | (evid == 4)
+    table.refuse(~is_dose & (amounts > 0), "but EVID says that this row is no dose. Correct one of the two.", column)
+    if column:
+        table.refuse(is_dose & np.isnan(amounts), "but EVID says that this row is a dose. Give its amount.", column)
+    return evid.astype(np.int64)
+
+
+def read_doses(table: Table, needs: Needs, evid: IntArray, times: FloatArray) -> DoseRows:
+    amount = np.nan_to_num(table.numbers(table.require("amt")))
+    given, reset = amount > 0, evid >= 3
+
+    def read(role: str, which: BoolArray = given) -> FloatArray:
+        return np.nan_to_num(table.numbers(table.role(role), which))
+
+    def refuse(which: BoolArray, role: str, problem: str) -> None:
+        table.refuse(which, problem, table.role(role))
+
+    problem = "but the amount is zero. A constant infusion needs an amount: give the total, and let RATE set its end."
+    refuse(~given & ((evid == 1) | (evid == 4)) & (read("rate", evid > 0) > 0), "rate", problem)
+    table.count((evid == 1) & ~given, "a dose of zero")
+    rate, duration, additional, interval, steady = map(read, ("rate", "dur", "addl", "ii", "ss"))
+    if (column := table.role("dur")) and plain_name(column) == "duration" and "dur" not in table.settings.columns:
+        problem = (
+            'on a row with no dose. Set columns = { dur = "NAME" } if it is the infusion\'s length, or else dur = "".'
+        )
+        refuse((evid == 0) & (table.parse(column) > 0), "dur", problem)
+    refuse(duration < 0, "dur", "but a duration cannot be negative. Correct it.")
+    modelled = (rate == -1) | (rate == -2)
+    refuse((rate < 0) & ~modelled, "rate", "but a rate cannot be negative. Correct it.")
+    if not needs.modelled_duration:
+        # A duration on the row is what RATE = −2 stands for.
+        modelled &= (rate == -1) | (duration == 0)
+        problem = "which asks the model for the infusion's rate or duration, and this model has neither."
+        refuse(modelled, "rate", f"{problem} Give the rate, or choose a model with zero-order input.")
+    implied = np.divide(amount, rate, out=np.zeros(len(table)), where=rate > 0)
+    conflict = (implied > 0) & (duration > 0) & ~np.isclose(implied, duration, rtol=0.02, atol=0)
+    refuse(conflict, "dur", "which is not the amount divided by the rate. Give only one of rate and duration.")
+    refuse(~np.isin(steady, (0, 1)), "ss", "but only SS = 0 and SS = 1 are supported. List the doses, or use ADDL.")
+    refuse((additional < 0) | (additional % 1 != 0), "addl", "but it must be a whole number, 0 or more.")
+    refuse(additional > MAX_ADDL, "addl", f"over the limit of {MAX_ADDL:,}. For long regular dosing, use SS = 1.")
+    problem = f"which takes the study past its limit of {MAX_ADDED_DOSES:,} additional doses. Use SS = 1."
+    refuse((np.cumsum(additional) > MAX_ADDED_DOSES) & (additional > 0), "addl", problem)
+    for role, values in (("addl", additional), ("ss", steady)):
+        refuse((values > 0) & (interval <= 0), role, "which needs a dosing interval above zero. Give it as II.")
+    duration = np.where(modelled, 0.0, np.where(implied > 0, implied, duration))
+    compartment = _compartments(table, needs, given)
+    columns = times, amount, duration, compartment, reset, steady * interval, modelled, additional.astype(int), interval
+    position = np.flatnonzero(given | reset)
+    return DoseRows(*(column[position] for column in columns), position)  # type: ignore[call-arg,arg-type]
+
+
+def _compartments(table: Table, needs: Needs, given: BoolArray) -> TextArray:
+    result = np.full(len(table), "", dtype=object)
+    column, chosen = table.role("cmt"), table.settings.compartments
+    known = [OWN_INPUT, *needs.compartments]
+    for name in chosen.keys() - set(known):
+        raise table.settings.fault("compartments", f"the model has no compartment {name!r}. {choices(name, known)}")
+    if column is None:
+        if chosen:
+            raise InputError(f'{table.name}: data.compartments needs a CMT column. Set columns = {{ cmt = "NAME" }}.')
+        return result
+    labels = table.labels(column)
+    present = sorted(set(labels[given]), key=natural_key)
+    names = {plain_label(label): name for name, label in chosen.items()}
+    if len(names) < len(chosen):
+        raise table.settings.fault("compartments", "one label is given twice. Each compartment needs its own.")
+    names = {label: label for label in present if label in known} | names
+    if len(present) < 2 and not chosen and not names:
+        return result
+    for label in present:
+        own = given & (labels == label)
+        if label not in names:
+            problem = (
+                f"one of the doses' labels ({listed(present)}), and the study does not say where it goes. Map each "
+                f'under [data], as in compartments = {{ {known[-1]} = "{label}" }}. The model has: {listed(known)}.'
+            )
+            table.refuse(own, problem, column)
+        result[own] = "" if names[label] == OWN_INPUT else names[label]
+    return result

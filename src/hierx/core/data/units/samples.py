@@ -1,0 +1,182 @@
+"""Which rows are observations, of which endpoint, and with what value or limits."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from hierx.core.contracts.unit_model import Needs
+from hierx.core.data.tables.numbers import BELOW_LIMIT, natural_key, plain_label
+from hierx.core.data.tables.table import Remarks, Table, TextArray
+from hierx.core.messages import InputError, choices, counted, listed
+from hierx.core.numerics.arrays import BoolArray, FloatArray, IntArray
+
+_SIGN = re.compile(r"(<=?|≤|>=?|≥)\s*(?=[\d.,+-])")
+
+
+@dataclass(frozen=True, eq=False)
+class Samples:
+    """One entry for each row of the table. The others mean something only where `taken` holds."""
+
+    taken: BoolArray
+    endpoints: IntArray
+    values: FloatArray
+    lower: FloatArray
+    upper: FloatArray
+    columns: dict[str, FloatArray]
+
+
+def response_column(table: Table, needs: Needs) -> str | None:
+    if needs.response is None:
+        return None
+    return table.role(needs.response) or table.role("dv") or table.require(needs.response)
+
+
+def read_samples(table: Table, needs: Needs, evid: IntArray, wanted: BoolArray, has_input: BoolArray) -> Samples:
+    """`evid` is each row's kind of event. Rows outside `wanted` are left unread."""
+    response = response_column(table, needs)
+    sources = [response] if response else [table.require(role) for role in needs.columns]
+    filled = np.any([~table.is_missing(column) for column in sources], axis=0) if sources else wanted
+    flags = _codes(table, "cens", wanted, (-1, 0, 1)), _codes(table, "blq", wanted, (0, 1))
+    filled = filled | (flags[0] != 0) | (flags[1] != 0)
+    is_zero = table.parse(response) == 0 if response else ~filled
+    # With no EVID column, a value on a dose's row is a sample taken just before the dose.
+    beside_event = wanted & (evid != 0) & filled & ~is_zero
+    if table.role("evid"):
+        table.count(beside_event & (evid != 2), "the value alone, because EVID marks the row as a dose or reset")
+        beside_event[:] = False
+    table.count(wanted & (evid == 2), "EVID = 2")
+    plain = wanted & (evid == 0)
+    dropped = _codes(table, "mdv", plain | beside_event, (0, 1)) == 1
+    table.count(plain & dropped, "MDV = 1")
+    table.count(plain & ~dropped & ~filled & ~has_input, "no value")
+    taken = (plain | beside_event) & filled & ~dropped
+    endpoints = _endpoints(table, needs, taken)
+    table.count(taken & (endpoints < 0), "an endpoint that the study does not use")
+    taken &= endpoints >= 0
+    columns = {role: table.numbers(table.require(role), taken) for role in needs.columns}
+    for role, values in columns.items():
+        problem = "but the model needs a number. Fill it in, or skip the row with data.ignore."
+        table.refuse(taken & np.isnan(values), problem, table.require(role))
+    if response is None:
+        return Samples(taken, endpoints, *np.full((3, len(table)), np.nan), columns)  # type: ignore[call-arg]
+    return Samples(taken, endpoints, *_values(table, needs, response, taken, endpoints, *flags), columns)
+
+
+def _codes(table: Table, role: str, which: BoolArray, allowed: tuple[int, ...]) -> IntArray:
+    """A column of flags, in which a missing cell is 0."""
+    if not (column := table.role(role)):
+        return np.zeros(len(table), dtype=np.int64)
+    words = {"true": "1", "yes": "1", "false": "0", "no": "0"}
+    texts = np.array([words.get(text.casefold(), text) for text in table.coded(column)[1]], dtype=object)
+    values = np.nan_to_num(table.numbers(column, which, texts))
+    remedy = f'If the column means something else, set columns = {{ {role} = "" }} under [data].'
+    table.refuse(~np.isin(values, allowed), f"but it must be one of {listed(allowed)}. {remedy}", column)
+    return values.astype(np.int64)
+
+
+def _endpoints(table: Table, needs: Needs, taken: BoolArray) -> IntArray:
+    """Each row's index into the model's endpoints, or −1."""
+    chosen = table.settings.endpoints
+    if isinstance(chosen, str):
+        chosen = {needs.endpoints[0]: chosen}
+    labelled = {column: table.labels(column) for role in ("dvid", "cmt") if (column := table.role(role))}
+    present = {column: sorted(set(labels[taken]), key=natural_key) for column, labels in labelled.items()}
+    column = next((column for column, labels in present.items() if len(labels) > 1), next(iter(present), None))
+    example = "{ " + ", ".join(f'{name} = "LABEL"' for name in needs.endpoints) + " }"
+    if column is None:
+        if chosen or len(needs.endpoints) > 1:
+            raise InputError(
+                f"{table.name}: no DVID, YTYPE or CMT column says which endpoint each sample is. "
+                'Name it under [data], as in columns = { dvid = "NAME" }.'
+            )
+        return np.zeros(len(table), dtype=np.int64)
+    if not chosen and len(needs.endpoints) == 1 >= len(present[column]):
+        return np.zeros(len(table), dtype=np.int64)
+    chosen = _completed(chosen or {}, needs.endpoints, present[column], table.remarks)
+    if not set(needs.endpoints) <= set(chosen):
+        counts = pd.Series(labelled[column][taken]).value_counts()
+        found = listed(f"{name} ({counted(counts[name], 'sample')})" for name in present[column])
+        setting = example if len(needs.endpoints) > 1 else f'"{present[column][0]}"'
+        raise InputError(
+            f"{table.name}: the samples have these {column} labels: {found}. Endpoints are never pooled. "
+            f"Say which to fit under [data], as in endpoints = {setting}."
+        )
+    result = np.full(len(table), -1)
+    for index, name in enumerate(needs.endpoints):
+        own = labelled[column] == plain_label(chosen[name])
+        if not (own & taken).any():
+            remedy = choices(chosen[name], present[column][:60])
+            raise InputError(f"{table.name}: no sample has the {column} {chosen[name]!r} of data.endpoints. {remedy}")
+        if (result[own] >= 0).any():
+            raise table.settings.fault("endpoints", f"{chosen[name]!r} is given twice. Each endpoint needs its own.")
+        result[own] = index
+        for other, labels in labelled.items():
+            if len(mixed := sorted(set(labels[own & taken]) - {"."})) > 1:
+                raise InputError(
+                    f"{table.name}: the samples with {column} = {chosen[name]} have several {other} labels: "
+                    f"{listed(mixed)}. Skip all but one with data.ignore."
+                )
+    return result
+
+
+def _completed(chosen: dict[str, str], names: Sequence[str], labels: list[str], remarks: Remarks) -> dict[str, str]:
+    """Each endpoint's label, with those that the study leaves out where only one reading is possible."""
+    if not chosen:
+        return {name: name for name in names} if len(names) > 1 and set(names) <= set(labels) else {}
+    if len(names) == len(chosen) == 1:
+        return dict(zip(names, chosen.values(), strict=True))
+    unnamed, spare = set(names) - set(chosen), set(labels) - {plain_label(label) for label in chosen.values()}
+    if len(unnamed) == len(spare) == 1 and set(chosen) < set(names) and spare != {"."}:
+        name, label = unnamed.pop(), spare.pop()
+        remarks.notes.append(f"The endpoint {name} is the samples labelled {label}, the only label left.")
+        return chosen | {name: label}
+    return chosen
+
+
+def _values(
+    table: Table, needs: Needs, column: str, taken: BoolArray, endpoints: IntArray, cens: IntArray, blq: IntArray
+) -> tuple[FloatArray, FloatArray, FloatArray]:
+    """The values, and the lower and upper limits of those that are censored."""
+    sign, texts = _split_signs(table, column)
+    values = table.numbers(column, taken, texts)
+    side = np.where(taken, np.where(sign != 0, sign, np.where(cens != 0, cens, blq)), 0)
+    below, above = side > 0, side < 0
+    if not side.any():
+        return values, np.full(len(table), np.nan), np.full(len(table), np.nan)
+    stated = table.settings.lloq
+    if isinstance(stated, dict):
+        for name in stated.keys() - set(needs.endpoints):
+            raise table.settings.fault("lloq", f"{name!r} is not an endpoint. {choices(name, needs.endpoints)}")
+    by_endpoint = [stated.get(name) if isinstance(stated, dict) else stated for name in needs.endpoints]
+    limits = table.numbers(table.role("lloq"), below)
+    limits = np.where(np.isnan(limits), np.array(by_endpoint, dtype=float)[endpoints], limits)
+    # Beside CENS = 1 or `<`, the value is the limit. Beside a BLQ flag it is only a placeholder, as is a zero.
+    placeholder = below & (np.isnan(values) | ((sign == 0) & ((cens == 0) | (values == 0))))
+    values = np.where(placeholder, limits, values)
+    remedy = "Give it under [data], as in lloq = 0.05, or in a column named LLOQ, or write the cell as <0.05."
+    table.refuse(
+        below & np.isnan(values), f"a sample below a limit of quantification that is not given. {remedy}", column
+    )
+    table.refuse(above & np.isnan(values), "but beside CENS = -1 it must be the upper limit. Fill it in.", column)
+    other = table.numbers(table.role("limit"), below | above)
+    problem = "which leaves no room for the censored value. It is the far end of the interval: correct or remove it."
+    table.refuse((below & (other >= values)) | (above & (other <= values)), problem, table.role("limit"))
+    lower = np.select([below, above], [np.where(np.isnan(other), -np.inf, other), values], np.nan)
+    upper = np.select([below, above], [values, np.where(np.isnan(other), np.inf, other)], np.nan)
+    return values, lower, upper
+
+
+def _split_signs(table: Table, column: str) -> tuple[IntArray, TextArray | None]:
+    """For each row, 1 for `<0.05` or `BLQ`, −1 for `>50` and otherwise 0. Then the distinct cells without these."""
+    codes, texts = table.coded(column)
+    signs, rest = np.zeros(len(texts), dtype=np.int64), texts.copy()
+    for index in np.unique(codes[np.isnan(table.parse(column))]):
+        text = texts[index]
+        if BELOW_LIMIT.fullmatch(text):
+            signs[index], rest[index] = 1, ""
+        elif match := _SIGN.match(text):
+            signs[index], rest[index] = 1 if text[0] in "<≤" else -1, text[match.end() :]
+    return signs[codes], rest if signs.any() else None

@@ -1,0 +1,158 @@
+"""A unit model together with its error models, priors and fixed values: all that stages 1 and 2 know of it."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from functools import cached_property
+
+import numpy as np
+
+from hierx.core.contracts.error_model import ErrorModel
+from hierx.core.contracts.parameter import Derived, Parameter
+from hierx.core.contracts.unit import Unit
+from hierx.core.contracts.unit_model import Batch, CurveModel, DrawsModel, LikelihoodModel, UnitModel
+from hierx.core.messages import InputError, choices
+from hierx.core.model.space import Space
+from hierx.core.numerics.arrays import FloatArray
+
+
+class Model:
+    """`parameters` are the free ones: the unit model's, then each endpoint's error parameters.
+
+    Methods take `theta` as (n_rows, n_free) on the natural scale.
+    """
+
+    def __init__(self, plugin: UnitModel) -> None:
+        self.plugin = plugin
+        self.needs = plugin.needs()
+        declared = list(plugin.parameters())
+        self._own = slice(0, len(declared))
+        self.errors: list[tuple[ErrorModel, slice]] = []  # for each endpoint, with its place among all parameters
+        shared = set()
+        if isinstance(plugin, CurveModel):
+            _refuse_unknown("errors", plugin.errors, self.needs.endpoints)
+            for endpoint in self.needs.endpoints:
+                error = plugin.errors.get(endpoint, plugin.error)
+                suffix = f"_{endpoint}" if len(self.needs.endpoints) > 1 else ""
+                added = [replace(each, name=each.name + suffix, nuisance=True) for each in error.parameters()]
+                self.errors.append((error, slice(len(declared), len(declared) + len(added))))
+                declared += added
+                shared |= {each.name for each in added if error.shared}
+        names = [each.name for each in declared]
+        if len(set(names)) < len(names):
+            raise InputError(f"the model and its errors use a parameter name twice: {', '.join(names)}. Rename one.")
+        _refuse_unknown("priors", (name for name in plugin.priors if name not in plugin.spare_priors), names)
+        _refuse_unknown("fixed", plugin.fixed, names)
+        for each in declared:
+            with np.errstate(invalid="ignore"):
+                if np.isnan(each.transformed(np.array(plugin.fixed.get(each.name, 0.5)))):
+                    raise InputError(f"fixed.{each.name} is not a value that a {each.scale}-scale parameter can take.")
+        self._fixed = np.array([plugin.fixed.get(name, np.nan) for name in names])
+        self._free = np.flatnonzero(np.isnan(self._fixed))
+        if not self._free.size:
+            raise InputError("every parameter is fixed, so there is nothing to fit. Remove one from `fixed`.")
+        free = (declared[index] for index in self._free)
+        self.parameters: tuple[Parameter, ...] = tuple(
+            replace(p, prior=plugin.priors.get(p.name, p.prior)) for p in free
+        )
+        self.names = tuple(each.name for each in self.parameters)
+        self.shared = tuple(name for name in self.names if name in shared)
+
+    @cached_property
+    def space(self) -> Space:
+        return Space(self.parameters)
+
+    @property
+    def has_curve(self) -> bool:
+        return isinstance(self.plugin, CurveModel)
+
+    @property
+    def has_likelihood(self) -> bool:
+        return not isinstance(self.plugin, DrawsModel)
+
+    @property
+    def is_looped(self) -> bool:
+        """Whether each unit takes a Python call of its own, which makes small batches dear."""
+        return type(self.plugin).bind in (CurveModel.bind, LikelihoodModel.bind)
+
+    def prepare(self, unit: Unit) -> Unit:
+        """The unit as it will be fitted, after the model's and the error models' checks."""
+        unit = self.plugin.prepare(unit)
+        for endpoint, (error, _) in enumerate(self.errors):
+            error.check(unit.take(unit.endpoints == endpoint))
+        return unit
+
+    def complete(self, theta: FloatArray) -> FloatArray:
+        """theta with the fixed values put in, along its second axis."""
+        if self._free.size == self._fixed.size:
+            return theta
+        whole = np.empty((len(theta), self._fixed.size, *theta.shape[2:]))
+        whole[:] = self._fixed.reshape(-1, *[1] * (theta.ndim - 2))
+        whole[:, self._free] = theta
+        return whole
+
+    def predict(self, theta: FloatArray, unit: Unit) -> FloatArray:
+        """(n_rows, n_obs), for a model with a curve."""
+        assert isinstance(self.plugin, CurveModel)
+        with np.errstate(all="ignore"):
+            return self.plugin.predict(self.complete(theta)[:, self._own], unit)
+
+    def derived(self, theta: FloatArray, unit: Unit) -> Sequence[Derived]:
+        with np.errstate(all="ignore"):
+            return self.plugin.derived(self.complete(theta)[:, self._own], unit)
+
+    def log_cdf(self, theta: FloatArray, unit: Unit, predicted: FloatArray) -> FloatArray:
+        """log Pr(Y ≤ each observed value), (n_rows, n_obs)."""
+        result, whole = np.empty_like(predicted), self.complete(theta)
+        for endpoint, (error, place) in enumerate(self.errors):
+            own = unit.endpoints == endpoint
+            with np.errstate(all="ignore"):
+                result[:, own] = error.log_cdf(unit.values[own], predicted[:, own], whole[:, place])
+        return result
+
+    def sample(self, theta: FloatArray, unit: Unit, rng: np.random.Generator) -> FloatArray:
+        """Simulated observations, (n_rows, n_obs), for a model with a curve."""
+        result, whole = np.array(self.predict(theta, unit)), self.complete(theta)
+        for endpoint, (error, place) in enumerate(self.errors):
+            own = unit.endpoints == endpoint
+            with np.errstate(all="ignore"):
+                result[:, own] = error.sample(result[:, own], whole[:, place], rng)
+        return result
+
+    def simulate(self, theta: FloatArray, unit: Unit, rng: np.random.Generator) -> Unit:
+        """The unit with new, uncensored data, drawn at one row of parameters, (n_free,)."""
+        if isinstance(self.plugin, LikelihoodModel):
+            return self.plugin.simulate(self.complete(theta[None])[0], unit, rng)
+        measured = np.full(len(unit), np.nan)
+        return replace(unit, values=self.sample(theta[None], unit, rng)[0], lower=measured, upper=measured)
+
+    def bind(self, units: Sequence[Unit]) -> Batch:
+        """The one likelihood entry point: theta[unit, parameter, row] → log likelihood [unit, row].
+
+        The number of rows is a multiple of eight. NaN marks a row that is impossible or whose solve failed.
+        """
+        batch = self.plugin.bind(units)
+        if not self.has_curve:
+            return lambda theta: batch(self.complete(theta))
+        endpoints = np.concatenate([unit.endpoints for unit in units])
+        parts = [
+            (
+                error.bind([unit.take(unit.endpoints == endpoint) for unit in units]),
+                np.flatnonzero(endpoints == endpoint) if len(self.errors) > 1 else slice(None),
+                place,
+            )
+            for endpoint, (error, place) in enumerate(self.errors)
+        ]
+
+        def log_likelihood(theta: FloatArray) -> FloatArray:
+            whole = self.complete(theta)
+            predicted = batch(np.ascontiguousarray(whole[:, self._own]))
+            first, *others = (part(predicted[own], np.ascontiguousarray(whole[:, place])) for part, own, place in parts)
+            return sum(others, first)
+
+        return log_likelihood
+
+
+def _refuse_unknown(setting: str, given: Iterable[str], known: Sequence[str]) -> None:
+    for name in given:
+        if name not in known:
+            raise InputError(f"`{setting}` names {name!r}, which this model does not have. {choices(name, known)}")

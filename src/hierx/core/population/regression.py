@@ -1,0 +1,140 @@
+"""One parameter's regression columns, and its selection priors as tables."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+import pandas as pd
+from scipy.special import gammaln
+
+from hierx.core.contracts.selection_prior import SelectionPrior
+from hierx.core.contracts.terms import Term, main_effect
+from hierx.core.messages import InputError
+from hierx.core.numerics.arrays import BoolArray, FloatArray, log_sum_exp
+from hierx.core.study.schema import CovariateGroup, Included
+
+MAX_ENUMERATED = 20
+MAX_COLUMNS = 1000
+
+
+@dataclass(frozen=True, eq=False)
+class SelectionGroup:
+    """A subset's code is the sum of its terms' increments: its size if the prior is exchangeable, or else its bits."""
+
+    terms: Sequence[Term]
+    increments: list[int]
+    log_prior: FloatArray  # of one subset, by code
+    likeliest: BoolArray
+    inclusion: FloatArray  # each term's prior probability
+
+
+@dataclass(frozen=True, eq=False)
+class Regression:
+    """Coefficients are measured from their prior means, which `offset` carries together with fixed coefficients."""
+
+    always: Sequence[Term]
+    groups: Sequence[SelectionGroup]
+    prior_mean: FloatArray  # [column]
+    prior_sd: FloatArray  # [column]
+    offset: FloatArray  # [unit]
+
+    @property
+    def selectable(self) -> list[Term]:
+        return [term for group in self.groups for term in group.terms]
+
+    @property
+    def terms(self) -> list[Term]:
+        return [*self.always, *self.selectable]
+
+    @property
+    def columns(self) -> FloatArray:
+        """[column, unit]."""
+        return np.concatenate([np.empty((0, self.offset.size))] + [term.values.T for term in self.terms])
+
+
+def regression(
+    table: pd.DataFrame,
+    included: Sequence[Included],
+    groups: Sequence[CovariateGroup],
+    coefficient: tuple[float, float],
+    effect_range: float,
+) -> Regression:
+    offset, always, priors = np.zeros(len(table)), [], []
+    for each in included:
+        term = _included_term(table[each.column], each)
+        offset += term.values.sum(axis=1) * (coefficient[0] if each.coefficient is None else each.coefficient)
+        if each.coefficient is None:
+            always.append(term)
+            priors += [coefficient] * len(term.labels)
+    tables = []
+    for group in groups:
+        terms = group.prior.terms(table[group.columns])
+        tables.append(tabulate(group.prior, terms))
+        priors += [(0.0, group.prior.coefficient_sd(term, effect_range)) for term in terms for _ in term.labels]
+    mean, sd = np.array(priors, dtype=float).reshape(-1, 2).T.copy()
+    result = Regression(always, tables, mean, sd, offset)
+    labels = [label for term in result.terms for label in term.labels]
+    if len(labels) > MAX_COLUMNS:
+        raise InputError(
+            f"its covariates make {len(labels):,} columns, and the limit is {MAX_COLUMNS:,}. "
+            "Is a column of numbers being read as text?"
+        )
+    for label in pd.Index(labels)[pd.Index(labels).duplicated()]:
+        raise InputError(
+            f"the covariate {label!r} enters one parameter twice. Keep it in one group, or under `include`."
+        )
+    for label in labels:
+        if label == "intercept" or label == "sd_residual":
+            raise InputError(
+                f"a covariate cannot be named {label!r}, which is another term of population.csv. Rename it."
+            )
+    return result
+
+
+def _included_term(column: pd.Series, settings: Included) -> Term:
+    """Centred, or measured from a reference value, and not rescaled."""
+    name = settings.column
+    if not settings.log and settings.reference is None:
+        term = main_effect(column)
+        return replace(term, values=term.values * term.scale, scale=1.0)
+    if column.dtype.kind not in "iuf":
+        raise InputError(
+            f"the covariate {name!r} is text, so it takes neither `log` nor `reference`. Remove that setting."
+        )
+    values, reference = column.to_numpy(dtype=float), settings.reference
+    if settings.coefficient is None:
+        main_effect(column)  # refuses a constant
+    if settings.log:
+        if min(values.min(), 1 if reference is None else reference) <= 0:
+            raise InputError(
+                f"the covariate {name!r} or its reference is zero or negative, so it has no logarithm. Remove `log`."
+            )
+        name, values, reference = f"log({name})", np.log(values), None if reference is None else np.log(reference)
+    centre = float(values.mean() if reference is None else reference)
+    return Term(name, (name,), values[:, None] - centre, centre=centre)
+
+
+def tabulate(prior: SelectionPrior, terms: Sequence[Term]) -> SelectionGroup:
+    count = len(terms)
+    if prior.exchangeable:
+        size = np.arange(count + 1)
+        subsets, increments = size[:, None] > np.arange(count), [1] * count
+        log_copies, members = (
+            gammaln(count + 1) - gammaln(size + 1) - gammaln(count - size + 1),
+            np.outer(size, np.ones(count)) / count,
+        )
+    elif count > MAX_ENUMERATED:
+        raise InputError(
+            f"the {prior.kind} prior is tabulated over all subsets, so it takes at most {MAX_ENUMERATED} terms, "
+            f"not {count}. Split the group."
+        )
+    else:
+        increments = [1 << position for position in range(count)]
+        subsets = members = np.column_stack([np.arange(1 << count) & bit > 0 for bit in increments])
+        log_copies = 0.0
+    log_weight = np.asarray(prior.log_weight(subsets, terms), dtype=float)
+    if not np.isfinite(log_weight.max()):
+        raise InputError(f"the {prior.kind} prior gives no subset a usable weight. Check its settings.")
+    log_prior = log_weight - log_sum_exp(log_weight + log_copies)
+    inclusion = np.array([np.exp(log_prior + log_copies) @ column for column in members.T])
+    return SelectionGroup(terms, increments, log_prior, subsets[np.argmax(log_prior)], inclusion)

@@ -1,0 +1,84 @@
+"""A results folder: one writer at a time, and result files that all come from one run."""
+
+import shutil
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from filelock import FileLock, Timeout
+
+from hierx.core.messages import InputError
+
+STORE = "store"
+MANIFEST = ".written"  # the files that hierx wrote. It is outside the store, which a user may delete.
+
+
+@contextmanager
+def locked(folder: Path) -> Iterator[None]:
+    """Keep out a second writer. The lock ends with the process."""
+    (folder / STORE).mkdir(parents=True, exist_ok=True)
+    lock = FileLock(folder / STORE / "lock")
+    try:
+        lock.acquire(timeout=0)
+    except Timeout:
+        raise InputError(f"another run is writing to {folder}. Wait for it, or choose another folder.") from None
+    try:
+        yield
+    finally:
+        lock.release()
+
+
+def refuse_data_folder(folder: Path, sources: Iterable[Path]) -> None:
+    """Refuse a file, or a folder in which a table could take the place of a data file. A source may be a pattern."""
+    if folder.is_file():
+        raise InputError(f"{folder} is a file, and the results need a folder. Choose another name.")
+    for source in sources:
+        for path in sorted(folder.glob("*.[cC][sS][vV]")):
+            if path.resolve() == source or path.resolve().match(str(source)):
+                raise InputError(
+                    f"{folder} holds the study's own {path.name}, and the results are CSV files too. "
+                    f"Give them a folder of their own, such as {folder / 'results'}."
+                )
+
+
+@contextmanager
+def publishing(folder: Path, replace: bool = True, last: str = "") -> Iterator[Path]:
+    """A place to write files, which move into the locked folder once all are whole.
+
+    With `replace`, the files published earlier go first. `last` is first out and last in, so it vouches for the rest.
+    """
+    staged = folder / STORE / "staged"
+    shutil.rmtree(staged, ignore_errors=True)
+    staged.mkdir()
+    try:
+        yield staged
+        names = [path.relative_to(staged).as_posix() for path in sorted(staged.rglob("*")) if path.is_file()]
+        earlier = _published(folder)
+        listed = names if replace else list(dict.fromkeys([*earlier, *names]))
+        (staged / MANIFEST).write_text("\n".join(listed), encoding="utf-8")  # the last step that needs space
+        for name in set(names) - set(earlier):
+            _move_aside(folder / name)
+        for name in sorted(earlier, key=lambda name: name != last) if replace else ():
+            (folder / name).unlink(missing_ok=True)
+        for name in [MANIFEST, *sorted(names, key=lambda name: name == last)]:
+            (folder / name).parent.mkdir(exist_ok=True)
+            (staged / name).replace(folder / name)
+    finally:
+        shutil.rmtree(staged, ignore_errors=True)
+
+
+def _published(folder: Path) -> list[str]:
+    """The folder may be someone else's, so a name that leads out of it is ignored."""
+    manifest, inside = folder / MANIFEST, folder.resolve()
+    names = manifest.read_text(encoding="utf-8", errors="replace").splitlines() if manifest.exists() else []
+    present = (name for name in names if (folder / name).is_file())
+    return [name for name in present if (folder / name).parent.resolve().is_relative_to(inside)]
+
+
+def _move_aside(path: Path) -> None:
+    """A file that hierx did not write is not its to destroy."""
+    if path.exists():
+        kept = path
+        while kept.exists():
+            kept = kept.with_name(f"{kept.name}.kept")
+        path.rename(kept)

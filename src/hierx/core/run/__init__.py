@@ -1,0 +1,1 @@
+"""The plan of a run, its tasks, the workers and the cache."""

@@ -1,0 +1,193 @@
+"""Split a plan into pure tasks, and run those that the store does not hold."""
+
+from collections.abc import Generator, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from functools import partial
+from itertools import starmap
+from typing import Any, TypeAlias, TypeVar
+
+from hierx.core.cross_validation.parts import Part, Validation
+from hierx.core.cross_validation.sampler import Scoring
+from hierx.core.cross_validation.scores import refit_folds, reweight_folds
+from hierx.core.messages import FitError, InputError
+from hierx.core.output.failure import Failure
+from hierx.core.output.outcome import Analysis, FittedPopulation, Outcome
+from hierx.core.population.design import build_design
+from hierx.core.population.folds import make_folds
+from hierx.core.run import guarded
+from hierx.core.run.fingerprint import fingerprint
+from hierx.core.run.plan import Plan
+from hierx.core.run.progress import Progress
+from hierx.core.run.store import Shelf, Store
+from hierx.core.run.workers import Task, Workers
+from hierx.core.stage1.fit import UnitFit
+from hierx.core.stage2.cohort import Cohort
+from hierx.core.stage2.sensitivity import Sensitivity, refit_inclusion, sensitivities
+from hierx.core.study.schema import CrossValidation
+
+UNITS_PER_TASK = 6
+FOLDS_PER_FIT = 5  # about how much longer cross-validation takes
+Result = TypeVar("Result")
+Steps: TypeAlias = Generator[list[Task], None, Result]  # it resumes once the tasks that it yielded have ended
+
+
+@dataclass(frozen=True)
+class Runner:
+    plan: Plan
+    store: Store
+    workers: Workers
+    progress: Progress
+    checks_sensitivity: bool = True
+
+    def run(self) -> Outcome:
+        outcome = Outcome(self.plan.study, damaged_files=self.store.damaged)
+        outcome.analyses = {name: self._analyse(name) for name in self.plan.stages}
+        names = list(self.plan.study.populations)
+        jobs = (filter(None, self._explore(name, outcome)) for name in names)
+        unfinished = [(first, rest) for rest in jobs if (first := next(rest, None))]
+        verbs = "fit and cross-validate" if outcome.study.cross_validation else "fit"
+        advance = self.progress(f"Population models to {verbs}", len(unfinished))
+
+        def reporting(first: list[Task], rest: Iterator[list[Task]]) -> Iterator[list[Task]]:
+            yield first
+            yield from rest
+            advance(1)
+
+        self.workers.run(*starmap(reporting, unfinished))
+        outcome.put_in_order(names)
+        return outcome
+
+    def _analyse(self, name: str) -> Analysis:
+        stage, dataset = self.plan.stages[name], self.plan.datasets[name]
+        method = fingerprint(stage.model.plugin, stage.estimator, stage.seed, stage.pool_ess)
+        keys = [f"unit-{fingerprint(method, unit)}" for unit in dataset.units]
+        fits = [self.store.get(key, "fit") for key in keys]
+        missing = [position for position, fit in enumerate(fits) if fit is None]
+        advance, seconds = self.progress(f"Units to fit ({name})", len(missing)), list[float]()
+
+        def keep(batch: list[int], result: guarded.FittedUnits) -> None:
+            for unit, (fit, pool) in zip(batch, result[0], strict=True):
+                fits[unit] = fit
+                if _is_lasting(fit):
+                    self.store.put(keys[unit], {"fit": fit, "pool": pool})
+            seconds.append(result[1])
+            advance(len(batch))
+
+        if missing:  # then its populations must be fitted too, and the workers may as well start now
+            others = sum(each.method == name for each in self.plan.study.populations.values()) - 1
+            self.workers.expect(others * self._guess(len(keys), len(stage.model.names)))
+        size = min(UNITS_PER_TASK, 1 + len(missing) // (8 * self.workers.count))
+        batches = [missing[start : start + size] for start in range(0, len(missing), size)]
+        tasks = [
+            Task(guarded.units, (stage, [dataset.units[i] for i in each]), partial(keep, each)) for each in batches
+        ]
+        self.workers.run([tasks])
+        good = [position for position, fit in enumerate(fits) if isinstance(fit, UnitFit)]
+        failed = {
+            unit.key: fit.reason for unit, fit in zip(dataset.units, fits, strict=True) if isinstance(fit, Failure)
+        }
+        good_keys = [keys[unit] for unit in good]
+        cohort = Cohort(
+            stage, [dataset.units[unit] for unit in good], [fits[unit] for unit in good], Shelf(self.store, good_keys)
+        )
+        covariates = dataset.covariates.iloc[good].reset_index(drop=True)
+        reused = len(set(good) - set(missing))
+        return Analysis(
+            name, dataset, cohort, covariates, {**dataset.failed, **failed}, good_keys, reused, sum(seconds)
+        )
+
+    def _guess(self, n_units: int, size: float) -> float:
+        """The seconds that a population model of about this many parameters takes, with its folds."""
+        return 1.5e-3 * n_units * size * (1 + FOLDS_PER_FIT * bool(self.plan.study.cross_validation))
+
+    def _explore(self, name: str, outcome: Outcome) -> Steps[None]:
+        """One population model. Its folds need not wait for the other models' fits."""
+        study = outcome.study
+        try:
+            population = yield from self._fit(name, outcome.analyses[study.populations[name].method])
+            outcome.populations[name] = population
+            if self.checks_sensitivity:
+                outcome.sensitivities[name] = yield from self._vary(population)
+            if study.cross_validation:
+                outcome.validations[name] = yield from self._validate(population, study.cross_validation)
+        except FitError as error:
+            outcome.failed_populations[name] = str(error)
+
+    def _fit(self, name: str, analysis: Analysis) -> Steps[FittedPopulation]:
+        study, cohort, settings = self.plan.study, analysis.cohort, self.plan.fit_settings(name)
+        with _blaming_failed_units():
+            medians = cohort.medians() if cohort.fits else None
+            design = build_design(study, name, cohort.model, analysis.covariates, medians)
+        # Equal structures differ in effect by which parameters they govern together.
+        governed = [[each.name for each in together] for _, together in design.by_structure()]
+        key = f"population-{fingerprint(analysis.keys, design, governed, settings)}"
+        fit = self.store.get(key, "fit")
+        reused = fit is not None
+
+        def keep(result: guarded.Fitted) -> None:
+            nonlocal fit
+            fit, drawn = result
+            Shelf(self.store, analysis.keys).add(drawn)
+            if _is_lasting(fit):
+                self.store.put(key, {"fit": fit})
+
+        if not reused:
+            seconds = self._guess(len(cohort), len(design.parameters) + design.size / 4)
+            yield [Task(guarded.population, (cohort, design, settings), keep, seconds)]
+        if isinstance(fit, Failure):
+            raise FitError(fit.reason)
+        return FittedPopulation(name, analysis, design, settings, fit, key, reused)
+
+    def _validate(self, population: FittedPopulation, options: CrossValidation) -> Steps[Validation]:
+        analysis, fit = population.analysis, population.fit
+        with _blaming_failed_units():
+            folds = make_folds(self.plan.study, analysis.covariates)
+        key = f"folds-{fingerprint(population.key, options, folds)}"
+        cohort, settings = replace(analysis.cohort, drawn={}), population.settings
+        scoring = Scoring(
+            cohort, population.design, settings, options, fit.scheme, fit.sweeps_per_draw, fit.z[..., :512]
+        )
+        parts = yield from self._obtain({f"{key}-0": (reweight_folds, scoring, folds)}, FOLDS_PER_FIT * fit.seconds)
+        if isinstance(first := parts[0], Part):
+            refits = {f"{key}-{number}": (refit_folds, scoring, some) for number, some in enumerate(first.refits(), 1)}
+            parts += yield from self._obtain(refits, max(first.seconds / 3, fit.seconds / 2))
+        for failure in (part for part in parts if isinstance(part, Failure)):
+            raise FitError(f"in cross-validation, {failure.reason}")
+        return Validation.of(parts)
+
+    def _vary(self, population: FittedPopulation) -> Steps[list[Sensitivity]]:
+        variants = list(sensitivities(self.plan.study, population.design, population.fit))
+        weak = [each for each in variants if each.route == "refitted"]
+        call = refit_inclusion, replace(population.analysis.cohort, drawn={}), population.design, population.settings
+        calls = {f"sensitivity-{fingerprint(population.key, each.design)}": (*call, each.design) for each in weak}
+        refitted = yield from self._obtain(calls, FOLDS_PER_FIT * population.fit.seconds)
+        for each, found in zip(weak, refitted, strict=True):
+            if not isinstance(found, Failure):
+                each.inclusion = found
+        return variants
+
+    def _obtain(self, calls: Mapping[str, tuple[object, ...]], seconds: float) -> Steps[list[Any]]:
+        """For each key's function and arguments: the stored or computed result, or why there is none."""
+        found = {key: self.store.get(key, "result") for key in calls}
+
+        def keep(key: str, result: object) -> None:
+            found[key] = result
+            if _is_lasting(result):
+                self.store.put(key, {"result": result})
+
+        yield [Task(guarded.call, calls[key], partial(keep, key), seconds) for key in calls if found[key] is None]
+        return list(found.values())
+
+
+def _is_lasting(result: object) -> bool:
+    return not isinstance(result, Failure) or result.foreseen
+
+
+@contextmanager
+def _blaming_failed_units() -> Iterator[None]:
+    """The plan was valid, so only units that failed can make a design or its folds invalid."""
+    try:
+        yield
+    except InputError as error:
+        raise FitError(f"without the units that could not be fitted, {error}") from None

@@ -1,0 +1,1 @@
+"""The Markov moves of which a sweep is made."""

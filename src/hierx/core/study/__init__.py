@@ -1,0 +1,1 @@
+"""The study file: its schema, loading it, and explaining its errors."""

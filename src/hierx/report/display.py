@@ -1,0 +1,201 @@
+"""Results as a person reads them: names with units, rounded numbers, and small tables of text."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from hierx.core.messages import InputError, choices
+from hierx.core.results.record import Record
+
+NOTABLE = 0.5
+_CONTROL = re.compile("[\x00-\x1f\x7f-\x9f\ud800-\udfff\ufffe\uffff]")
+_RAISED = str.maketrans("-0123456789", "⁻⁰¹²³⁴⁵⁶⁷⁸⁹")
+
+
+def printable(text: object, most: int | None = None) -> str:
+    """One line with no control characters, which a terminal would obey and SVG cannot hold."""
+    line = _CONTROL.sub(" ", str(text))
+    return line if most is None or len(line) <= most else line[: most - 1] + "…"
+
+
+def number(value: float) -> str:
+    """Three significant digits, and whole numbers in full up to a million."""
+    if np.isnan(value):
+        return "–"
+    return f"{value:.0f}" if 99.95 <= abs(value) < 1e6 else f"{value:#.3g}" if value else "0"
+
+
+def interval(centre: float, low: float, high: float, suffix: str = "") -> str:
+    return "–" if np.isnan(centre) else f"{number(centre)}{suffix} ({number(low)} to {number(high)})"
+
+
+def records(table: pd.DataFrame) -> list[dict[str, Any]]:
+    """The rows, several times faster than `to_dict`."""
+    return [dict(zip(table, row, strict=True)) for row in table.to_numpy(dtype=object).tolist()]
+
+
+class Quantity(NamedTuple):
+    name: str
+    unit: str
+    factor: float  # values are shown in multiples of this
+    scale: str
+    role: str  # main, nuisance, error or derived
+
+    @property
+    def shown_unit(self) -> str:
+        power = np.log10(self.factor)
+        factor = "10" + f"{power:.0f}".translate(_RAISED) if np.isclose(power, round(power)) else f"{self.factor:g}"
+        return self.unit if self.factor == 1 else f"{factor} {self.unit}".strip()
+
+    @property
+    def label(self) -> str:
+        return with_unit(self.name, self.shown_unit)
+
+
+def with_unit(name: str, unit: str) -> str:
+    return f"{name} ({unit})" if unit else name
+
+
+class Text(NamedTuple):
+    """A table whose cells are text."""
+
+    header: Sequence[str]
+    rows: Sequence[Sequence[str]]
+
+
+@dataclass(frozen=True, eq=False)
+class Display:
+    results: Record
+
+    def table(self, name: str) -> pd.DataFrame:
+        """Empty if the run did not make it."""
+        found = {**self.results.plot_tables, **self.results.tables}
+        return found[name] if name in found else pd.DataFrame()
+
+    def rows(self, table: str, **where: object) -> list[dict[str, Any]]:
+        """Rows of one of the small tables."""
+        if table not in self._rows:
+            self._rows[table] = records(self.table(table))
+        return [row for row in self._rows[table] if all(row[name] == value for name, value in where.items())]
+
+    @cached_property
+    def _rows(self) -> dict[str, list[dict[str, Any]]]:
+        return {}
+
+    @property
+    def findings(self) -> dict[str, list[str]]:
+        """The texts, by level."""
+        levels = ("problem", "remark", "result", "note")
+        return {level: [each.text for each in self.results.findings if each.level == level] for level in levels}
+
+    @property
+    def unit_columns(self) -> list[str]:
+        return list(self.results.provenance["study"]["data"]["unit"])
+
+    def labels(self, table: pd.DataFrame) -> Any:
+        """The name of each row's unit, as an array."""
+        first, *others = [table[name].to_numpy(dtype=object) for name in self.unit_columns] or [
+            np.full(len(table), "the only unit", dtype=object)
+        ]
+        for column in others:
+            first = first + "/" + column
+        return first
+
+    @cached_property
+    def analyses(self) -> dict[str, dict[str, Any]]:
+        return {row["analysis"]: row for row in self.rows("analyses")}
+
+    @property
+    def populations(self) -> list[str]:
+        return [name for name, row in self.analyses.items() if row["role"] == "population"]
+
+    @property
+    def methods(self) -> list[str]:
+        """The analyses of each unit alone, the main one first."""
+        return [name for name, row in self.analyses.items() if row["role"] != "population"]
+
+    @property
+    def ranked(self) -> list[str]:
+        """The populations, best first where they were scored, and otherwise in the study's order."""
+        scores = {row["population"]: row["elpd"] for row in self.rows("ranking") if not np.isnan(row["elpd"])}
+        return sorted(self.populations, key=lambda name: -scores.get(name, -np.inf))
+
+    def choose(self, name: str | None, among: Sequence[str]) -> str:
+        """`name`, or by default the first of `among`."""
+        if name is not None and name not in among:
+            raise InputError(f"there is no analysis {name!r} to draw here. {choices(name, among)}")
+        return among[0] if name is None else name
+
+    def quantities(self, analysis: str, *roles: str) -> dict[str, Quantity]:
+        return {
+            row["parameter"]: Quantity(row["parameter"], row["unit"], row["display_factor"], row["scale"], row["role"])
+            for row in self.rows("quantities", analysis=analysis)
+            if not roles or row["role"] in roles
+        }
+
+    def parameters(self, population: str) -> Text:
+        """One row for each parameter: its typical value, and its spread at each level."""
+        found, quantities = self.rows("parameters", population=population), self.quantities(population)
+        terms = list(dict.fromkeys(row["term"] for row in found if row["term"].startswith("sd_")))
+        terms.sort(key=lambda term: term == "sd_residual")
+        rows: dict[str, list[str]] = {}
+        for row in found:
+            quantity = quantities[row["parameter"]]
+            cells = rows.setdefault(quantity.name, [quantity.label, *["–"] * (1 + len(terms))])
+            if row["term"] in terms:
+                cells[2 + terms.index(row["term"])] = spread(row, quantity, brief=False)
+            else:
+                value = interval(*(row[key] / quantity.factor for key in ("q50", "q2.5", "q97.5")))
+                cells[1] = value + (", shared" if row["term"] == "shared" else "")
+        return Text(["parameter", "typical", *(term.removeprefix("sd_") for term in terms)], list(rows.values()))
+
+    def effects(self, population: str) -> Text:
+        """The covariates that are always in, and the notable ones, with their effects per unit given inclusion."""
+        rows, quantities = [], self.quantities(population)
+        for row in (row for row in self.rows("effects", population=population) if row["probability"] > NOTABLE):
+            quantity = quantities[row["parameter"]]
+            factor = quantity.factor if quantity.scale == "identity" else 1
+            rows.append(
+                [
+                    quantity.name if quantity.scale == "identity" else f"{quantity.scale} {quantity.name}",
+                    row["covariate"],
+                    f"{row['probability']:.2f}" if row["selected"] else "always",
+                    interval(*(row[key] / factor for key in ("q50", "q2.5", "q97.5"))),
+                    interval(row["percent"], row["percent_q2.5"], row["percent_q97.5"], "%"),
+                ]
+            )
+        return Text(["parameter", "covariate", "inclusion", "effect per unit", "as a change"], rows)
+
+    def individuals(self, analysis: str, most: int) -> Text:
+        """The first units' estimates, flagged ones first if there are more than `most`."""
+        table, quantities = self.results.tables["individuals"], self.quantities(analysis, "main").values()
+        table = table[table["analysis"] == analysis]
+        if len(table) > most:
+            table = table.iloc[np.argsort((table["flags"] == "").to_numpy(), kind="stable")[:most]]
+        rows = [
+            [
+                label,
+                *(
+                    interval(*(row[each.name + end] / each.factor for end in ("", "_q2.5", "_q97.5")))
+                    for each in quantities
+                ),
+                row["flags"],
+            ]
+            for label, row in zip(self.labels(table), records(table), strict=True)
+        ]
+        return Text(["/".join(self.unit_columns) or "unit", *(each.label for each in quantities), "flags"], rows)
+
+
+def spread(row: dict[str, Any], quantity: Quantity, brief: bool) -> str:
+    """An SD's row of parameters.csv: as a CV for a log-scale parameter, unless that would be absurdly large."""
+    if quantity.scale == "log" and row["cv_percent" if brief else "cv_percent_q97.5"] < 1000:
+        cv = row["cv_percent"], row["cv_percent_q2.5"], row["cv_percent_q97.5"]
+        return f"{cv[0]:.0f}%" if brief else "CV {:.0f}% ({:.0f} to {:.0f})".format(*cv)
+    factor, scale = (quantity.factor, "") if quantity.scale == "identity" else (1, f" {quantity.scale}")
+    sd = [row[key] / factor for key in ("q50", "q2.5", "q97.5")]
+    return number(sd[0]) + scale if brief else f"SD{scale} {interval(*sd)}"
