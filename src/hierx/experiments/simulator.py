@@ -12,6 +12,7 @@ from hierx.core.model.model import Model
 from hierx.core.numerics.arrays import BoolArray, FloatArray
 from hierx.core.numerics.randomness import generator
 from hierx.core.population.design import build_design
+from hierx.core.population.generative import Series, add_residuals, draw_means
 from hierx.core.study.schema import Study
 from hierx.experiments.layout import Layout, read_layout
 from hierx.experiments.settings import Scenario
@@ -106,35 +107,19 @@ class Simulator:
         return Replicate(terms, z, [units[index] for index in range(size)], 0, redrawn)
 
     def _means(self, terms: Terms, rng: np.random.Generator) -> FloatArray:
-        """Each unit's z without its residual: [parameter, unit]."""
-        means = np.zeros((len(self.model.names), len(self.prepared)))
-        for each in self.source.design.parameters:
-            if each.shared:
-                means[each.index] = self.model.parameters[each.index].transformed(np.array(terms[each.name, "shared"]))
-                continue
-            regression = each.regression
-            slopes = np.array(
-                [terms[each.name, label] * term.scale for term in regression.terms for label in term.labels]
-            )
-            means[each.index] = terms[each.name, "intercept"] + regression.offset
-            means[each.index] += (slopes - regression.prior_mean) @ regression.columns
-            for level, groups in each.levels.items():
-                means[each.index] += rng.normal(0, terms[each.name, f"sd_{level}"], groups.max() + 1)[groups]
+        """Each unit's z without its residual: [unit, parameter, 1]."""
+        means, design = np.zeros((len(self.prepared), len(self.model.names), 1)), self.source.design
+        for each in (each for each in design.parameters if each.shared):
+            means[:, each.index] = self.model.parameters[each.index].transformed(np.array(terms[each.name, "shared"]))
+        draw_means(design, _one_row(terms), means, rng)
         return means
 
     def _scatter(self, means: FloatArray, terms: Terms, rng: np.random.Generator) -> FloatArray:
-        """Add residuals and nuisance parameters. Terms that a structure draws are added to `terms`."""
-        z, size, design = means.copy(), means.shape[1], self.source.design
-        for structure, governed in design.by_structure():
-            names = tuple(each.name for each in governed)
-            latent = structure.draw(names, size, dict(terms), rng)
-            terms |= {label: float(values[0]) for label, values in latent.report.items()}
-            noise = rng.standard_normal((size, len(names)))
-            if latent.correlation is not None:
-                noise = noise @ np.linalg.cholesky(latent.correlation[0]).T
-            sd = np.array([[terms[name, "sd_residual"]] for name in names])
-            residuals = latent.offset + sd * noise[..., None] / np.sqrt(latent.precision)
-            z[[each.index for each in governed]] += residuals[..., 0].T
+        """z[parameter, unit], with residuals and nuisance parameters. A structure's terms are added to `terms`."""
+        drawn, size = means.copy(), len(means)
+        reported = add_residuals(self.source.design, _one_row(terms), drawn, rng)
+        terms |= {label: float(values[0]) for label, values in reported.items()}
+        z = drawn[..., 0].T
         for name, values in self.source.nuisance_values(size, rng).items():
             index = self.model.names.index(name)
             with np.errstate(invalid="ignore"):
@@ -169,6 +154,10 @@ class Simulator:
         unit = replace(unit, values=values, lower=lower, upper=upper, columns=columns, rows=None, source="simulated")
         self.model.prepare(unit)
         return unit
+
+
+def _one_row(terms: Terms) -> Series:
+    return {label: np.array([value]) for label, value in terms.items()}
 
 
 def population_name(study: Study, name: str | None) -> str:

@@ -13,10 +13,9 @@ from hierx.core.contracts.prior import AnyPrior, Prior
 from hierx.core.messages import InputError, choices, placed
 from hierx.core.model.model import Model
 from hierx.core.numerics.arrays import BoolArray, FloatArray, normalised
-from hierx.core.population.design import Design, ParameterDesign
+from hierx.core.population.design import Design, Label, ParameterDesign
 from hierx.core.population.regression import SelectionGroup
 from hierx.core.results.record import Record, load_record
-from hierx.core.stage2.trace import Label
 from hierx.core.study.schema import Hyperprior, Study
 from hierx.experiments.layout import Layout
 from hierx.experiments.settings import Scenario

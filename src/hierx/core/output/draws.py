@@ -7,7 +7,7 @@ import numpy as np
 from hierx.core.numerics.arrays import FloatArray
 from hierx.core.output.outcome import Outcome
 from hierx.core.output.views import View
-from hierx.core.stage2.trace import Label
+from hierx.core.population.design import Label
 
 LEAST_STEPS = 10_000  # of single precision, across the range of a quantity's draws
 

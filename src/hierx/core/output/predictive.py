@@ -11,8 +11,9 @@ from hierx.core.numerics.randomness import generator
 from hierx.core.numerics.summary import PROBABILITIES, quantiles
 from hierx.core.output.predictor import Predictor, natural
 from hierx.core.output.residuals import Fitted
-from hierx.core.output.typical import flat_draws, regression_line
+from hierx.core.output.typical import flat_draws
 from hierx.core.output.views import View
+from hierx.core.population.generative import add_residuals, draw_means
 from hierx.core.results.thinning import evenly
 
 REPLICATES = 200
@@ -22,31 +23,18 @@ PERCENTILES = np.array([10, 50, 90])
 COLUMNS = ("population", "endpoint", "axis", "x", "percentile", "observed", "q2.5", "q50", "q97.5")
 
 
-def new_units(view: View, units: IntArray, rng: np.random.Generator) -> FloatArray:
-    """z[unit, parameter, replicate] for these units' covariates and groups, with every random effect drawn anew.
+def new_units(view: View, rng: np.random.Generator) -> FloatArray:
+    """z[unit, parameter, replicate] for the units' covariates and groups, with every random effect drawn anew.
 
     A parameter outside the population model keeps the unit's own posterior.
     """
     assert view.population
-    design, series = view.population.design, flat_draws(view.population.fit.draws)
-    picked = rng.integers(view.population.fit.draws.values[0].size, size=REPLICATES)
-    z = view.z[units][:, :, rng.integers(view.z.shape[2], size=REPLICATES)].astype(float)
-    for each in (each for each in design.parameters if not each.shared):
-        z[:, each.index] = regression_line(each, series, picked)[units]
-        for level, group in each.levels.items():
-            effects = rng.standard_normal((group.max() + 1, REPLICATES))
-            z[:, each.index] += effects[group[units]] * series[each.name, f"sd_{level}"][picked]
-    for structure, governed in design.by_structure():
-        names, indices = tuple(each.name for each in governed), [each.index for each in governed]
-        sds = np.array([series[name, "sd_residual"][picked] for name in names]).T
-        known = np.array([values[picked] for values in series.values()]).T.tolist()
-        residuals = rng.standard_normal((REPLICATES, len(units), len(names), 1))
-        for residual, sd, values in zip(residuals, sds, known, strict=True):
-            latent = structure.draw(names, len(units), dict(zip(series, values, strict=True)), rng)
-            if latent.correlation is not None:
-                residual[:] = np.linalg.cholesky(latent.correlation[0]) @ residual
-            residual[:] = latent.offset + residual * sd[:, None] / np.sqrt(latent.precision)
-        z[:, indices] += residuals[..., 0].transpose(1, 2, 0)
+    design, draws = view.population.design, view.population.fit.draws
+    picked = rng.integers(draws.values[0].size, size=REPLICATES)
+    terms = {label: values[picked] for label, values in flat_draws(draws).items()}
+    z = view.z[:, :, rng.integers(view.z.shape[2], size=REPLICATES)].astype(float)
+    draw_means(design, terms, z, rng)
+    add_residuals(design, terms, z, rng)
     return z
 
 
@@ -54,7 +42,7 @@ def _simulate(fitted: Fitted, units: IntArray) -> FloatArray:
     """[observation, replicate]; NaN for a simulated unit that the stage-1 priors or the model rule out."""
     view, model = fitted.view, fitted.view.model
     rng = generator(view.analysis.cohort.stage1.seed, "predictive check", view.name)
-    z = new_units(view, units, rng)
+    z = new_units(view, rng)[units]
     allowed = z.clip(model.space.low[:, None], model.space.high[:, None])
     theta, inside = natural(model, allowed), (z == allowed).all(axis=1)
     whole = len(units) == len(view.units)

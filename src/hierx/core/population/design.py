@@ -15,7 +15,8 @@ from hierx.core.numerics.arrays import FloatArray, IntArray
 from hierx.core.population.regression import Regression, regression
 from hierx.core.study.schema import Hyperprior, ParameterSettings, Population, Study
 
-VAGUE = 1e6  # the stand-in SD for a shared parameter, whose real prior is its stage-1 prior
+Label = tuple[str, str]  # a parameter and a term
+VAGUE = 1e6  # the nominal SD for a shared parameter, whose real prior is its stage-1 prior
 
 
 @dataclass(frozen=True, eq=False)

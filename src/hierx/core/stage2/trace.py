@@ -6,11 +6,10 @@ import numpy as np
 
 from hierx.core.numerics.arrays import BoolArray, FloatArray
 from hierx.core.numerics.lanes import WIDTH
+from hierx.core.population.design import Label
 from hierx.core.stage2.chains import Chains
 from hierx.core.stage2.moves.tree import INTERCEPT
 from hierx.core.stage2.state import MEAN, Z
-
-Label = tuple[str, str]  # a parameter and a term
 
 
 class Thinned:
