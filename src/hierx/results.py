@@ -63,6 +63,7 @@ def save_results(results: Results, folder: Path, report: bool) -> None:
     with publishing(folder, last=RESULTS_FILE) as staged:
         for name, table in results.tables.items():
             write_csv(table, staged / f"{name}.csv")
+        (staged / "priors.toml").write_text(results.priors, encoding="utf-8")
         if report:
             results.save_report(staged / REPORT_FILE)
         archive.write(staged / RESULTS_FILE, {"results": results})

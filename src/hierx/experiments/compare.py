@@ -54,14 +54,24 @@ class Comparison:
         table = self.overall
         shown = table[["scenario", "method"]].copy()
         for name in ("coverage", "true_selection", "false_selection", "flagged", "failed"):
-            pairs = zip(table[name], table[f"{name}_mcse"], strict=True)
             if table[name].notna().any():
-                shown[name] = [
-                    "" if pd.isna(mean) else f"{100 * mean:.1f} ± {100 * error:.1f}" for mean, error in pairs
-                ]
+                shown[name] = _percentages(table, name)
         shown["cpu_s"] = (table["stage1_seconds"] + table["stage2_seconds"]).round(2)
         title = f"Percentages over {table['replicates'].max():,} replicates, with Monte Carlo errors."
-        return f"{title} Coverage is of 95% intervals.\n{shown.to_string(index=False)}"
+        terms = self.accuracy[["scenario", "parameter", "term", "method"]].assign(
+            coverage=_percentages(self.accuracy, "coverage")
+        )
+        by_term = terms.pivot_table("coverage", ["scenario", "parameter", "term"], "method", "first", sort=False)
+        return (
+            f"{title} Coverage is of 95% intervals.\n{shown.to_string(index=False)}\n\n"
+            "Coverage by term. A true SD of zero has none, as no such interval can hold it.\n"
+            f"{by_term.reset_index().rename_axis(columns=None).to_string(index=False, na_rep='', max_rows=60)}"
+        )
+
+
+def _percentages(table: pd.DataFrame, name: str) -> list[str]:
+    pairs = zip(table[name], table[f"{name}_mcse"], strict=True)
+    return ["" if pd.isna(mean) else f"{100 * mean:.1f} ± {100 * error:.1f}" for mean, error in pairs]
 
 
 def compare(

@@ -40,7 +40,9 @@ def _means(rows: pd.DataFrame, **columns: pd.Series) -> Scores:
 
 
 def _covered(rows: pd.DataFrame) -> pd.Series:
-    return rows["truth"].between(rows["q2.5"], rows["q97.5"])
+    """No equal-tailed interval can hold an SD of zero, so that term has no coverage."""
+    is_zero = rows["term"].astype(str).str.startswith("sd_") & (rows["truth"] == 0)
+    return rows["truth"].between(rows["q2.5"], rows["q97.5"]).astype(float).mask(is_zero)
 
 
 def _accuracy(rows: pd.DataFrame) -> Scores:

@@ -47,10 +47,11 @@ class Simulator:
         if not model.has_curve and getattr(type(plugin), "simulate", None) in (None, LikelihoodModel.simulate):
             raise InputError(f"{study.source}: the model {plugin.kind!r} does not define how to simulate data.")
         layout = read_layout(study, plugin, scenario, list(dict.fromkeys([*study.used_columns(), *used])))
+        prepared = [_prepared(model, unit) for unit in layout.units]
         with placed(study.source):
+            model = Model(plugin, prepared)
             _ = model.space  # refuses a prior that its parameter cannot have
             design = build_design(study, name, model, layout.covariates)
-        prepared = [_prepared(model, unit) for unit in layout.units]
         return cls(model, layout, truth_source(study, model, design, layout, scenario), prepared)
 
     def require_data_for(self, plugin: UnitModel) -> None:

@@ -9,6 +9,7 @@ import numpy as np
 from hierx.core.data.dataset import Dataset
 from hierx.core.data.tables import keys
 from hierx.core.messages import FitError
+from hierx.core.model.model import Model
 from hierx.core.numerics.arrays import FloatArray
 from hierx.core.numerics.randomness import generator
 from hierx.core.numerics.summary import summarise
@@ -93,13 +94,15 @@ def _fit(plan: Plan, replicate: Replicate, seed: int, store: Store) -> FittedPop
         except FitError as error:
             failed[unit.key] = str(error)
     table = template.covariates.iloc[list(units)].reset_index(drop=True)
+    stage = replace(stage, seed=seed, model=Model(stage.model.plugin, list(units.values())))
     plan = replace(
         plan,
         study=plan.study.model_copy(update={"seed": seed}),
-        stages={analysis: replace(stage, seed=seed)},
+        stages={analysis: stage},
         datasets={analysis: Dataset(template.unit_columns, tuple(units.values()), table, failed=failed)},
     )
-    outcome = Runner(plan, store, Workers(1), lambda name, size: lambda done: None, checks_sensitivity=False).run()
+    plan = replace(plan, stages={analysis: replace(stage, is_aside=not plan.uses_stage1(population))})
+    outcome = Runner(plan, store, Workers(1), lambda name, size: lambda done: None, is_whole=False).run()
     if population in outcome.failed_populations:
         raise FitError(outcome.failed_populations[population])
     return outcome.populations[population]
@@ -112,7 +115,7 @@ def _effort(fitted: FittedPopulation, stage1_seconds: dict[tuple[str, ...], floa
     return Effort(
         "flagged" if problems else "passed",
         " ".join(problems),
-        stage1_seconds.setdefault(tuple(analysis.keys), analysis.seconds),
+        stage1_seconds.setdefault(tuple(analysis.keys), analysis.seconds) if analysis.cohort.fits else 0.0,
         fit.seconds,
         fit.evaluations + sum(each.evaluations for each in analysis.cohort.fits),
         fit.sweeps,

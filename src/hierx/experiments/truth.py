@@ -16,7 +16,7 @@ from hierx.core.numerics.arrays import BoolArray, FloatArray, normalised
 from hierx.core.population.design import Design, Label, ParameterDesign
 from hierx.core.population.regression import SelectionGroup
 from hierx.core.results.record import Record, load_record
-from hierx.core.study.schema import Hyperprior, Study
+from hierx.core.study.schema import Study
 from hierx.experiments.layout import Layout
 from hierx.experiments.settings import Scenario
 
@@ -31,6 +31,7 @@ class TruthSource:
     stated: Terms = field(default_factory=dict)
     nuisance: dict[str, float | Prior] = field(default_factory=dict)  # stated, on the natural scale
     fitted: dict[Label, FloatArray] = field(default_factory=dict)  # [draw]
+    shifts: Terms = field(default_factory=dict)  # each covariate's centre here, less that in the fit
     fitted_units: dict[str, FloatArray] = field(default_factory=dict)  # nuisance parameters: [fitted unit, draw]
     fitted_rows: list[int] = field(default_factory=list)  # each unit's place among the fitted ones, or −1
 
@@ -50,6 +51,13 @@ class TruthSource:
         if self.fitted:
             draw = rng.integers(next(iter(self.fitted.values())).size)
             terms |= {label: float(values[draw]) for label, values in self.fitted.items()}
+        fixed = {
+            (each.name, term.labels[0]): value
+            for each in self.design.parameters
+            for term, value in each.regression.fixed
+        }
+        for (name, label), shift in self.shifts.items():
+            terms[name, "intercept"] += shift * (fixed | terms | self.stated)[name, label]
         return terms | self.stated
 
     def nuisance_values(self, n_units: int, rng: np.random.Generator) -> dict[str, FloatArray]:
@@ -112,7 +120,7 @@ def truth_source(study: Study, model: Model, design: Design, layout: Layout, sce
             results = scenario.posterior
             _adopt(source, results if isinstance(results, Record) else load_record(results), layout)
     elif scenario.prior:
-        _require_stated_priors(source, study)
+        _require_stated_priors(source, study, model)
     else:
         _require_every_value(source)
     return source
@@ -195,23 +203,30 @@ def _require_every_value(source: TruthSource) -> None:
         )
 
 
-def _require_stated_priors(source: TruthSource, study: Study) -> None:
-    """The defaults depend on the data, or are too vague to give any that could be fitted."""
+def _require_stated_priors(source: TruthSource, study: Study, model: Model) -> None:
+    """The defaults depend on the data, which are still to be drawn."""
+    shared = [
+        each.name for each in source.design.parameters if each.shared and (each.name, "shared") not in source.stated
+    ]
+    for name in [*shared, *(name for name in source.nuisance_names if name not in source.nuisance)]:
+        if name in model.scaled and name not in model.plugin.priors:
+            raise InputError(f"prior: the default prior of {name} is set from the data. State model.priors.{name}.")
     for each in source.design.parameters:
-        regression = each.regression
+        regression, stated = each.regression, study.stated_hyperprior(source.design.name, each.name)
         governed = {
             "intercept": ["intercept"],
             "sd": each.sd_terms,
-            "coefficient": [label for term in regression.always for label in term.labels],
+            "coefficient": [
+                label for term in regression.always for label in term.labels if label not in stated.coefficients
+            ],
             "effect_range": [label for term in regression.selectable for label in term.labels],
         }
-        hyperpriors = [study.hyperpriors.get(key, Hyperprior()) for key in ("all", each.name)]
         for setting, terms in governed.items():
             is_drawn = not each.shared and any((each.name, term) not in source.stated for term in terms)
-            if is_drawn and all(getattr(stated, setting) is None for stated in hyperpriors):
+            if is_drawn and getattr(stated, setting) is None:
                 raise InputError(
-                    f"prior: {study.source} leaves hyperpriors.{each.name}.{setting} at its default, which is vague "
-                    "or set from the data, so nothing can be drawn from it. State it in the study."
+                    f"prior: {study.source} leaves hyperpriors.{each.name}.{setting} at its default, which may be "
+                    "set from the data, so nothing can be drawn from it. State it in the study."
                 )
 
 
@@ -227,13 +242,20 @@ def _adopt(source: TruthSource, results: Record, layout: Layout) -> None:
     if differing := differing + [name for name in source.nuisance_names if name not in values]:
         raise InputError(f"this fit and the study's population differ in {', '.join(differing)}. Run the study again.")
     place = {tuple(key): row for row, key in enumerate(results.unit_keys[design.name].to_numpy())}
-    is_centred = any(
-        term.centre or term.values.min() < 0 for each in design.parameters for term in each.regression.terms
-    )
-    if is_centred and place.keys() != set(layout.originals):
+    centres = {
+        (each.name, label): centre for each in design.parameters for label, centre in each.regression.centres.items()
+    }
+    if "centres" in results.plot_tables:
+        table = results.plot_tables["centres"].query("population == @design.name")
+        fitted = dict(zip(zip(table.parameter, table.term, strict=True), table.centre, strict=True))
+        if differing := [f"{name}.{term}" for name, term in sorted(centres.keys() ^ fitted.keys())]:
+            raise InputError(
+                f"this fit and the study's population differ in {', '.join(differing)}. Run the study again."
+            )
+        source.shifts = {label: centre - fitted[label] for label, centre in centres.items()}
+    elif any(centres.values()) and place.keys() != set(layout.originals):
         raise InputError(
-            "this fit has other units than the study, so its intercepts hold at other covariate values. "
-            "Use the study that was fitted, and change its design with `doses`, `times` and `copies`."
+            "this fit does not record the covariate values at which its intercepts hold. Run its study again."
         )
     source.fitted_units = {name: values[name] for name in source.nuisance_names}
     source.fitted_rows = [place.get(key, -1) for key in layout.originals]

@@ -39,6 +39,7 @@ class InsulinAspart(OdeModel):
     """Minutes for which a dose with no stated duration lasts."""
     solver: Literal["closed_form", "cash_karp"] = "closed_form"
     """`cash_karp` integrates numerically, as the paper does. It is slower and gives the same curve."""
+    shares_error = False
     states = ("q1", "q2")
     constants = ("weight", "t_end")
 
@@ -55,8 +56,10 @@ class InsulinAspart(OdeModel):
     @model_validator(mode="after")
     def _default_error_priors(self) -> Self:
         for parameter in self.errors.get("dv", self.error).parameters():
-            if parameter.name in _ERROR_PRIORS:
+            if parameter.name in _ERROR_PRIORS and parameter.name not in self.fixed:
                 self.priors.setdefault(parameter.name, _ERROR_PRIORS[parameter.name])
+        for name in sorted({"tolerance", "max_steps"} & self.model_fields_set) if self.solver == "closed_form" else ():
+            raise ValueError(f'the closed form has no `{name}`. Remove it, or set solver = "cash_karp".')
         return self
 
     def parameters(self) -> Sequence[Parameter]:
@@ -75,6 +78,9 @@ class InsulinAspart(OdeModel):
 
     def _check_equations(self) -> None:
         """They are known to compile, and the closed form has no need of them."""
+
+    def coarser(self) -> Sequence[Self]:
+        return super().coarser() if self.solver == "cash_karp" else ()
 
     def cost(self) -> float:
         return super().cost() if self.solver == "cash_karp" else 25.0

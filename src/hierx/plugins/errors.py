@@ -1,6 +1,6 @@
 """Error models. Each is normal, on the scale of y or of log y, with variance known + constant² + (relative · μ)²."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import lru_cache, partial
 from typing import ClassVar, Literal
 
@@ -11,10 +11,12 @@ from scipy.special import log_ndtr
 from hierx.core.contracts.error_model import ErrorModel
 from hierx.core.contracts.hookspecs import hookimpl
 from hierx.core.contracts.parameter import Parameter
+from hierx.core.contracts.prior import Prior
 from hierx.core.contracts.unit import Unit
 from hierx.core.messages import InputError
 from hierx.core.numerics import lanes
 from hierx.core.numerics.arrays import BoolArray, FloatArray
+from hierx.core.numerics.spread import rounded
 from hierx.plugins.error_kernels import ABSENT, add_censored, sum_measured
 from hierx.plugins.priors import LOG_ROOT_TWO_PI, HalfNormal, LogNormal
 
@@ -26,6 +28,16 @@ class _Gaussian(ErrorModel):
 
     def _known_variance(self, observed: FloatArray) -> FloatArray:
         return np.zeros(observed.shape)
+
+    def default_priors(self, units: Sequence[Unit]) -> Mapping[str, Prior]:
+        """kappa is about a tenth of the values' usual distance from their median, give or take a factor of 50."""
+        if _KAPPA not in self.parameters():
+            return {}
+        values = np.concatenate([unit.values for unit in units])
+        for sizes in (np.abs(values - np.median(values)), np.abs(values)) if values.size else ():
+            if sizes.any():
+                return {"kappa": LogNormal(median=rounded(np.median(sizes[sizes > 0]) / 10), sd=2.0)}
+        return {}
 
     def _transformed(self, values: FloatArray) -> FloatArray:
         return np.log(np.maximum(values, 0.0)) if self.on_logs else values
@@ -91,7 +103,7 @@ class _Gaussian(ErrorModel):
             )
 
 
-_KAPPA = Parameter("kappa", LogNormal(median=1.0, sd=4.0))  # in the data's own units, whatever they are
+_KAPPA = Parameter("kappa", LogNormal(median=1.0, sd=4.0))
 _LAMBDA = Parameter("lambda", HalfNormal(scale=0.5))
 
 

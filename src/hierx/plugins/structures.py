@@ -1,6 +1,7 @@
 """Population structures: which units share which effect, and how the residuals are distributed."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING, Literal
 
 import numpy as np
@@ -32,6 +33,10 @@ class _Levels(PopulationStructure):
 
     def columns(self) -> Sequence[str]:
         return self.levels
+
+    def joins(self, other: PopulationStructure) -> bool:
+        """Residuals are the units' own, whatever levels lie above them."""
+        return super().joins(other.model_copy(update={"levels": self.levels}))
 
     def groups(self, table: "pd.DataFrame") -> Mapping[str, IntArray]:
         return {level: _numbered(table[self.levels[: depth + 1]]) for depth, level in enumerate(self.levels)}
@@ -100,7 +105,7 @@ class Correlated(_Levels):
             size, n_chains = residuals.sd.shape
             current = np.tile(np.eye(size), (n_chains, 1, 1))
         updated = update_correlation(current, residuals.values, residuals.sd, self.eta, rng)
-        return _with_terms(updated, residuals.parameters)
+        return replace(_with_terms(updated, residuals.parameters), lkj_shape=self.eta)
 
     def draw(
         self,
@@ -109,6 +114,11 @@ class Correlated(_Levels):
         known: Mapping[tuple[str, str], float],
         rng: np.random.Generator,
     ) -> Conditional:
+        if len(parameters) < 2:
+            raise InputError(
+                f"{parameters[0]!r} has no other parameter to be correlated with. Give a second one the `correlated` "
+                "structure with the same `eta`, or use `nested`."
+            )
         stated = np.array([[known.get((a, f"corr_{b}"), np.nan) for b in parameters] for a in parameters], dtype=float)
         stated = np.fmax(stated, stated.T)  # a pair may be named either way round
         np.fill_diagonal(stated, 1.0)

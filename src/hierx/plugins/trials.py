@@ -1,7 +1,7 @@
 """Unit models for meta-analysis. Several rows of one unit are independent results with the same parameters."""
 
 from abc import abstractmethod
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Literal
 
@@ -10,10 +10,12 @@ from scipy.special import expit, gammaln
 
 from hierx.core.contracts.hookspecs import hookimpl
 from hierx.core.contracts.parameter import Parameter
+from hierx.core.contracts.prior import Prior
 from hierx.core.contracts.unit import Unit
 from hierx.core.contracts.unit_model import Batch, LikelihoodModel, Needs, UnitModel
 from hierx.core.messages import InputError
 from hierx.core.numerics.arrays import BoolArray, FloatArray
+from hierx.core.numerics.spread import rounded, weighted_spread
 from hierx.plugins.priors import LOG_ROOT_TWO_PI, Normal
 
 ARMS = {"control": -0.5, "treated": 0.5}  # each arm's share of the effect
@@ -61,6 +63,13 @@ class NormalEstimate(_Summarised):
         _require(unit, "estimate", np.isfinite(unit.columns["estimate"]), "a finite number")
         _require(unit, "se", np.isfinite(se) & (se > 0), "a positive number")
         return unit
+
+    def default_priors(self, units: Sequence[Unit]) -> Mapping[str, Prior]:
+        """Around zero, and a hundred times as wide as the estimates are large."""
+        mean, sd = weighted_spread(
+            *(np.concatenate([each.columns[name] for each in units]) for name in ("estimate", "se"))
+        )
+        return {"effect": Normal(sd=rounded(100 * np.hypot(mean, sd)))}
 
     def _summary(self, unit: Unit) -> Sequence[float]:
         estimate, se = unit.columns["estimate"], unit.columns["se"]

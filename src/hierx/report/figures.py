@@ -44,15 +44,17 @@ FIGURES = {
     "observed_predicted": Entry("Observed against predicted", fits.observed_predicted, fits.with_curves),
     "residuals": Entry("Residuals", fits.residuals, fits.with_curves),
     "predictive_check": Entry("Visual predictive check", fits.predictive_check, _has("predictive")),
-    "intervals": Entry("Estimates and intervals", units.intervals, lambda shown: shown.methods),
+    "intervals": Entry("Estimates and intervals", units.intervals, lambda shown: shown.analyses),
     "densities": Entry("Posterior densities", units.densities, units.with_draws),
     "histogram": Entry(
-        "The cohort", units.histogram, lambda shown: len(shown.results.plot_tables["covariates"]) >= 5 and shown.methods
+        "The cohort",
+        units.histogram,
+        lambda shown: len(shown.results.plot_tables["covariates"]) >= 5 and shown.analyses,
     ),
     "covariates": Entry(
         "Parameters against covariates",
         units.covariates,
-        lambda shown: shown.methods and units.plottable_covariates(shown),
+        lambda shown: shown.analyses and units.plottable_covariates(shown),
     ),
     "traces": Entry("Traces", populations.traces, lambda shown: shown.populations),
 }

@@ -111,6 +111,7 @@ def write_report(results: Record, path: Path) -> None:
         units=[(name, shown.individuals(name, MOST_UNITS)) for name in [*shown.ranked[:1], *shown.methods]],
         most_units=MOST_UNITS,
         settings=json.dumps(results.provenance["study"], indent=1, ensure_ascii=False),
+        priors=results.priors if "priors" in results.provenance else "",
         versions=results.provenance["versions"],
     )
     path.write_text(page, encoding="utf-8", errors="replace")

@@ -194,14 +194,14 @@ def covariates(
 ) -> Figure:
     """The units' estimates against each covariate, with a smoother or each category's median.
 
-    Estimates are from stage 1, which no population has pulled together, unless units are too sparse to be fitted alone.
+    Estimates are from stage 1, which no population has pulled together, if there is one and the units are not sparse.
     """
-    main = shown.analyses[shown.methods[0]]
+    main = next(iter(shown.analyses.values()))
     has_curve = "predictions" in shown.results.tables
     sparse = has_curve and main["observations"] < main["units"] * len(
         shown.quantities(main["analysis"], "main", "nuisance", "error")
     )
-    analysis = shown.choose(analysis, [*(shown.ranked if sparse else ()), *shown.analyses])
+    analysis = shown.choose(analysis, [*(shown.ranked if sparse or not shown.methods else ()), *shown.analyses])
     known = plottable_covariates(shown)
     for name in set(columns or ()) - set(known):
         raise InputError(f"there is no covariate {name!r} to draw. {choices(name, known)}")

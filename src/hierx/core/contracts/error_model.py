@@ -1,7 +1,7 @@
 """The contract for error models."""
 
 from abc import abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Annotated, ClassVar
 
 import numpy as np
@@ -9,6 +9,7 @@ from pydantic import SerializeAsAny
 
 from hierx.core.contracts.parameter import Parameter
 from hierx.core.contracts.plugin import Plugin
+from hierx.core.contracts.prior import Prior
 from hierx.core.contracts.registry import by_kind
 from hierx.core.contracts.unit import Unit
 from hierx.core.numerics.arrays import FloatArray
@@ -22,8 +23,8 @@ class ErrorModel(Plugin):
     """
 
     hook: ClassVar[str] = "hierx_error_models"
-    shared: bool = False
-    """One value of each error parameter for all units, in every population model."""
+    shared: bool | None = None
+    """One value of each error parameter for all units of a population. Default: true, but in `insulin_aspart`."""
 
     @abstractmethod
     def parameters(self) -> Sequence[Parameter]:
@@ -40,6 +41,10 @@ class ErrorModel(Plugin):
     @abstractmethod
     def sample(self, predicted: FloatArray, theta: FloatArray, rng: np.random.Generator) -> FloatArray:
         """Simulated observations."""
+
+    def default_priors(self, units: Sequence[Unit]) -> Mapping[str, Prior]:
+        """As `UnitModel.default_priors`. The units hold this endpoint alone."""
+        return {}
 
     def check(self, unit: Unit) -> None:
         """Raise InputError for a value that this model cannot have produced. `unit` holds this endpoint alone."""

@@ -34,6 +34,9 @@ class Conditional:
     correlation: FloatArray | None = None  # [chain, parameter, parameter]
     report: Mapping[tuple[str, str], FloatArray] = field(default_factory=dict)  # (parameter, term) → [chain]
     state: Any = None  # whatever the next update needs
+    lkj_shape: float | None = (
+        None  # if `correlation` has an LKJ prior: the engine then moves it too, which mixes faster
+    )
 
 
 class PopulationStructure(Plugin):
@@ -53,6 +56,10 @@ class PopulationStructure(Plugin):
     @abstractmethod
     def groups(self, table: "pd.DataFrame") -> Mapping[str, IntArray]:
         """For each level by name, each unit's group as an integer. `table` has one row for each unit."""
+
+    def joins(self, other: "PopulationStructure") -> bool:
+        """Whether one `update` governs this structure's parameters together with the other's."""
+        return type(other) is type(self) and dict(other) == dict(self)
 
     def update(self, residuals: Residuals, previous: Conditional | None, rng: np.random.Generator) -> Conditional:
         """One MCMC update of the latent variables, in every chain. It must leave their conditional posterior intact.

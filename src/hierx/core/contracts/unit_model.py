@@ -1,9 +1,9 @@
 """The contract for unit models."""
 
 from abc import abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Annotated, ClassVar
+from typing import Annotated, ClassVar, Self
 
 import numpy as np
 from pydantic import Field, FiniteFloat, SerializeAsAny
@@ -11,7 +11,7 @@ from pydantic import Field, FiniteFloat, SerializeAsAny
 from hierx.core.contracts.error_model import AnyErrorModel
 from hierx.core.contracts.parameter import Derived, Parameter
 from hierx.core.contracts.plugin import Plugin
-from hierx.core.contracts.prior import AnyPrior
+from hierx.core.contracts.prior import AnyPrior, Prior
 from hierx.core.contracts.registry import by_kind
 from hierx.core.contracts.unit import Unit
 from hierx.core.messages import InputError
@@ -79,8 +79,27 @@ class UnitModel(Plugin):
         """
         return unit
 
+    def default_priors(self, units: Sequence[Unit]) -> Mapping[str, Prior]:
+        """Priors that take their scale from the prepared units' data, in place of those in `parameters`.
+
+        Make them wide, and base them on medians or precisions, so that a unit that says nothing changes nothing.
+        """
+        return {}
+
+    def orderings(self, units: Sequence[Unit]) -> Sequence[Mapping[str, float]]:
+        """Where swapping some parameters fits these units equally well, which of the two answers to give.
+
+        Each is a weighted sum of parameters on the population scale, which is held above zero: for a unit fitted
+        alone, and in a population for its typical values only.
+        """
+        return ()
+
     def derived(self, theta: FloatArray, unit: Unit) -> Sequence[Derived]:
         """Quantities to report beside the parameters, such as a half-life."""
+        return ()
+
+    def coarser(self) -> Sequence[Self]:
+        """Cheaper versions of this model, coarsest first. A population fit takes one only if its draws cannot tell."""
         return ()
 
     def cost(self) -> float:
@@ -100,6 +119,9 @@ class UnitModel(Plugin):
 
 class CurveModel(UnitModel):
     """A unit model that predicts each observation. The engine adds errors, censoring, simulation and plots."""
+
+    shares_error: ClassVar[bool] = True
+    """What an error model's `shared` is, where the study does not say."""
 
     error: AnyErrorModel = Field(default="combined", validate_default=True)
     """The error model."""

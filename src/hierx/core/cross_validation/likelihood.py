@@ -52,18 +52,20 @@ class FoldLikelihood:
             log_likelihood = cohort.bind_likelihood(np.arange(len(cohort)))
             starts = np.linspace(0, z.shape[2] - WIDTH, 4).astype(int)
             visited = [np.ascontiguousarray(z[..., start : start + WIDTH]) for start in starts]
-            least_spread = 0.02 * np.array([fit.thinned.std(axis=1) for fit in cohort.fits])
-            self._laplace = fit_laplace(lambda rows: log_likelihood(rows, self.nuisance), visited, least_spread)[0]
+            self._laplace = fit_laplace(
+                lambda rows: log_likelihood(rows, self.nuisance), visited, 0.02 * chains.starts.std(axis=2), self.free
+            )
         self._fitted: dict[int, Mixture] = {}
 
     def _proposal(self, unit: int) -> Mixture:
         if unit not in self._fitted:
-            mixture = self.cohort.fits[unit].mixture
-            assert mixture
-            proposal = mixture.marginal(self.free)
+            alone = self.cohort.fits[unit].mixture if self.cohort.fits else None
+            proposal = alone and alone.marginal(self.free)
             if self._z is not None:
                 z = self._z[unit, self.free]
-                proposal = Mixture.fitted(z, np.full(z.shape[1], 1 / z.shape[1]), 3, self.rng).joined(proposal, 0.15)
+                fitted = Mixture.fitted(z, np.full(z.shape[1], 1 / z.shape[1]), 3, self.rng)
+                proposal = fitted.joined(proposal or fitted._replace(factors=2 * fitted.factors), 0.15)
+            assert proposal
             proposal = proposal.defensive(self.nuisance[self.free] > 0)
             self._fitted[unit] = proposal
         return self._fitted[unit]
@@ -104,7 +106,7 @@ class FoldLikelihood:
         if self.free.size:
             proposal = self._proposal(unit)
             rows[self.free, fresh] = proposal.sample(size, self.rng)
-            centre, slope, curvature = (part[unit] for part in self._laplace)
+            centre, slope, curvature = (part[unit] for part in self._laplace[:3])
             guided = np.empty((count, n_paths * n_states))
             flat = [each.reshape(n_params, -1) for each in moments]
             _guide(

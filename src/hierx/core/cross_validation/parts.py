@@ -75,6 +75,7 @@ class Validation:
         folds = {int(fold.units[0]): fold for part in parts for fold in part.folds}.values()
         by_unit = dict(pair for fold in folds for pair in zip(fold.units.tolist(), fold.p_values, strict=True))
         scores, errors = np.array([fold.score for fold in folds]).T
-        p_values = np.array([list(by_unit[unit].values()) for unit in range(len(by_unit))])
+        names = list(dict.fromkeys(name for own in by_unit.values() for name in own))
+        p_values = np.array([[by_unit[unit].get(name, np.nan) for name in names] for unit in range(len(by_unit))])
         seconds = sum(part.seconds for part in parts)
-        return cls(scores, errors, [fold.route for fold in folds], list(by_unit[0]), p_values, seconds)
+        return cls(scores, errors, [fold.route for fold in folds], names, p_values, seconds)

@@ -55,7 +55,7 @@ class FoldSampler:
         self.rng = generator(settings.seed, "validation", scoring.design.name, stream)
         fitted, design = simplified(cohort, scoring.design, settings.rule)
         self.is_joint_model = scoring.is_joint_model
-        self.pooled = not scoring.scheme.exact.all()
+        self.pooled = not scoring.scheme.exact
         self._scoring, self._stream, self._is_repaired = scoring, stream, is_repaired
         self.chains = Chains(fitted, design, scoring.scheme, self.rng)
         self.chains.warm_up()
@@ -63,7 +63,9 @@ class FoldSampler:
         for hierarchy in self.chains.hierarchies:
             hierarchy.effort = EFFORT if hierarchy.design.residual else 1.0
         self._recorder = Recorder(self.chains, int(np.clip(BATCH_VALUES / self.chains.state.units[0].size, 16, BATCH)))
-        self._likelihood = FoldLikelihood(cohort, self.chains, scoring.z, self.is_joint_model, self.rng)
+        self._likelihood = FoldLikelihood(
+            self.chains.cohort if self.is_joint_model else cohort, self.chains, scoring.z, self.is_joint_model, self.rng
+        )
 
     @cached_property
     def repaired(self) -> "FoldSampler | None":

@@ -12,6 +12,7 @@ from hierx.core.cross_validation.estimates import LogEstimate, bridged, log_mean
 from hierx.core.cross_validation.outliers import score_outlier
 from hierx.core.cross_validation.parts import PREDICTED_DRAWS, Fold, FoldDraws, Part
 from hierx.core.cross_validation.sampler import FIRST_STATES, MAX_STATES, FoldSampler, Scoring
+from hierx.core.messages import FitError
 from hierx.core.numerics.arrays import IntArray
 from hierx.core.numerics.diagnostics import pareto_k
 
@@ -88,9 +89,13 @@ def _finished(scoring: Scoring, sampler: FoldSampler, fold: Fold, score: LogEsti
     """The fold with its p-values, and without its evidence."""
     parameters = [each for each in sampler.chains.design.parameters if not each.shared]
     names, indices = [each.name for each in parameters], [each.index for each in parameters]
-    p_values = []
+    p_values: list[dict[str, float]] = []
     for unit, predicted in zip(fold.units.tolist(), fold.predictive(score.value, sampler.rng), strict=True):
-        observed = scoring.cohort.pool(unit).sample(PREDICTED_DRAWS, sampler.rng)[indices]
+        try:
+            observed = scoring.cohort.pool(unit).sample(PREDICTED_DRAWS, sampler.rng)[indices]
+        except FitError:  # it cannot be fitted alone, which the population did not need
+            p_values.append({})
+            continue
         found = scoring.options.discrepancy.evaluate(observed.T, predicted[indices].T, names) if names else {}
         p_values.append({name: float(np.mean(values <= 0)) for name, values in found.items()})
     return Fold(fold.units, score=score, route=route, p_values=p_values)

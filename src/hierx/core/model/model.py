@@ -1,10 +1,12 @@
 """A unit model together with its error models, priors and fixed values: all that stages 1 and 2 know of it."""
 
 from collections.abc import Iterable, Sequence
+from copy import copy
 from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
+from scipy.special import ndtr
 
 from hierx.core.contracts.error_model import ErrorModel
 from hierx.core.contracts.parameter import Derived, Parameter
@@ -13,35 +15,43 @@ from hierx.core.contracts.unit_model import Batch, CurveModel, DrawsModel, Likel
 from hierx.core.messages import InputError, choices
 from hierx.core.model.space import Space
 from hierx.core.numerics.arrays import FloatArray
+from hierx.core.numerics.spread import rounded
 
 
 class Model:
     """`parameters` are the free ones: the unit model's, then each endpoint's error parameters.
 
-    Methods take `theta` as (n_rows, n_free) on the natural scale.
+    Methods take `theta` as (n_rows, n_free) on the natural scale. Default priors take their scale from `units`.
     """
 
-    def __init__(self, plugin: UnitModel) -> None:
+    def __init__(self, plugin: UnitModel, units: Sequence[Unit] = ()) -> None:
         self.plugin = plugin
         self.needs = plugin.needs()
         declared = list(plugin.parameters())
         self._own = slice(0, len(declared))
         self.errors: list[tuple[ErrorModel, slice]] = []  # for each endpoint, with its place among all parameters
-        shared = set()
+        shared, scaled = set(), dict(plugin.default_priors(units) if units else {})
+        _refuse_unknown("default_priors", scaled, [each.name for each in declared])
         if isinstance(plugin, CurveModel):
             _refuse_unknown("errors", plugin.errors, self.needs.endpoints)
-            for endpoint in self.needs.endpoints:
+            for index, endpoint in enumerate(self.needs.endpoints):
                 error = plugin.errors.get(endpoint, plugin.error)
                 suffix = f"_{endpoint}" if len(self.needs.endpoints) > 1 else ""
                 added = [replace(each, name=each.name + suffix, nuisance=True) for each in error.parameters()]
                 self.errors.append((error, slice(len(declared), len(declared) + len(added))))
                 declared += added
-                shared |= {each.name for each in added if error.shared}
+                if plugin.shares_error if error.shared is None else error.shared:
+                    shared |= {each.name for each in added}
+                if units:
+                    own = error.default_priors(self._endpoint(units, index))
+                    scaled |= {name + suffix: prior for name, prior in own.items()}
         names = [each.name for each in declared]
         if len(set(names)) < len(names):
             raise InputError(f"the model and its errors use a parameter name twice: {', '.join(names)}. Rename one.")
         _refuse_unknown("priors", (name for name in plugin.priors if name not in plugin.spare_priors), names)
         _refuse_unknown("fixed", plugin.fixed, names)
+        for name in sorted(plugin.fixed.keys() & plugin.priors.keys() - set(plugin.spare_priors)):
+            raise InputError(f"{name!r} is fixed, so its prior would do nothing. Remove it from `fixed` or `priors`.")
         for each in declared:
             with np.errstate(invalid="ignore"):
                 if np.isnan(each.transformed(np.array(plugin.fixed.get(each.name, 0.5)))):
@@ -50,11 +60,15 @@ class Model:
         self._free = np.flatnonzero(np.isnan(self._fixed))
         if not self._free.size:
             raise InputError("every parameter is fixed, so there is nothing to fit. Remove one from `fixed`.")
-        free = (declared[index] for index in self._free)
+        self.scaled = set(scaled)  # the parameters whose default prior comes from the data
+        self.defaults = tuple(
+            replace(p, prior=scaled.get(p.name, p.prior)) for p in declared if p.name not in plugin.fixed
+        )
         self.parameters: tuple[Parameter, ...] = tuple(
-            replace(p, prior=plugin.priors.get(p.name, p.prior)) for p in free
+            replace(p, prior=plugin.priors.get(p.name, p.prior)) for p in self.defaults
         )
         self.names = tuple(each.name for each in self.parameters)
+        self.error_names = tuple(name for name in self.names if name in names[self._own.stop :])
         self.shared = tuple(name for name in self.names if name in shared)
 
     @cached_property
@@ -73,6 +87,35 @@ class Model:
     def is_looped(self) -> bool:
         """Whether each unit takes a Python call of its own, which makes small batches dear."""
         return type(self.plugin).bind in (CurveModel.bind, LikelihoodModel.bind)
+
+    def _endpoint(self, units: Sequence[Unit], endpoint: int) -> Sequence[Unit]:
+        return [unit.take(unit.endpoints == endpoint) for unit in units] if len(self.needs.endpoints) > 1 else units
+
+    def versions(self) -> list["Model"]:
+        """The plugin's coarser versions under the same priors, and last this one."""
+        coarser = [copy(self) for _ in self.plugin.coarser()]
+        for model, plugin in zip(coarser, self.plugin.coarser(), strict=True):
+            model.plugin = plugin
+        return [*coarser, self]
+
+    def orderings(self, units: Sequence[Unit]) -> FloatArray:
+        """[ordering, parameter]: the weights of sums of z that are held above zero. A fixed value settles an order."""
+        free = (each for each in self.plugin.orderings(units) if each.keys() <= set(self.names))
+        rows = [[each.get(name, 0.0) for name in self.names] for each in free]
+        return np.array(rows, dtype=float).reshape(-1, len(self.names))
+
+    def usual_range(self, index: int) -> tuple[float, float]:
+        """The mean and SD of a normal distribution over a parameter's plausible values of z.
+
+        They come from its default prior, so that a stated stage-1 prior does not change a population's answer. Only
+        where that default knows nothing of the data does a stated prior widen them.
+        """
+        default = self.defaults[index]
+        priors = [default.prior] + [self.parameters[index].prior] * (default.name not in self.scaled)
+        ends = default.transformed(np.array([prior.quantile(ndtr(np.array([-3.0, 3.0]))) for prior in priors]))
+        low, high = np.nan_to_num([ends.min(), ends.max()], posinf=37.0, neginf=-37.0)  # a logit can round off
+        sd = rounded((high - low) / 6)
+        return round(float(low + high) / 2, 2 - int(np.floor(np.log10(sd)))) + 0.0, sd
 
     def prepare(self, unit: Unit) -> Unit:
         """The unit as it will be fitted, after the model's and the error models' checks."""
@@ -136,7 +179,7 @@ class Model:
         endpoints = np.concatenate([unit.endpoints for unit in units])
         parts = [
             (
-                error.bind([unit.take(unit.endpoints == endpoint) for unit in units]),
+                error.bind(self._endpoint(units, endpoint)),
                 np.flatnonzero(endpoints == endpoint) if len(self.errors) > 1 else slice(None),
                 place,
             )

@@ -8,20 +8,20 @@ from hierx.core.numerics.arrays import FloatArray, IntArray, Integer
 from hierx.core.numerics.compiler import inlined, kernel
 from hierx.core.numerics.lanes import WIDTH, exp, full, load, maximum, minimum, store, where
 
-CELLS = 4096
-LOW, HIGH, START, CELLS_PER_UNIT, SPANS_ALL = range(5)  # the columns of PriorTable.limits
+CELLS = 2048  # a power of two, for the search
+LOW, HIGH, SPANS_ALL = range(3)  # the columns of PriorTable.limits
+START, INVERSE_WIDTH, CONSTANT, LINEAR, SQUARE = range(5)  # the rows of PriorTable.cells
 
 
 class PriorTable(NamedTuple):
-    """Log prior densities of z, Jacobian included, as one quadratic for each cell of a fine grid.
+    """Log prior densities of z, Jacobian included, as one quadratic for each cell of an uneven grid.
 
-    The end cells extend outwards. That is exact for normal, log-normal, uniform and log-uniform priors on their
-    usual scales; for smooth others the error is below 10⁻⁶.
+    The end cells extend outwards. Where the first cell `SPANS_ALL`, as for most priors, no other is looked at.
     """
 
     scales: IntArray
-    limits: FloatArray  # [parameter, 5]
-    cells: FloatArray  # [parameter, cell, power]
+    limits: FloatArray  # [parameter, 3]
+    cells: FloatArray  # [parameter, 5, cell]
 
 
 @inlined
@@ -29,10 +29,12 @@ def table_density(limits: FloatArray, cells: FloatArray, parameter: Integer, z: 
     """One log prior density from a PriorTable."""
     if not limits[parameter, LOW] <= z <= limits[parameter, HIGH]:
         return -np.inf
-    position = (z - limits[parameter, START]) * limits[parameter, CELLS_PER_UNIT]
-    cell = 0 if limits[parameter, SPANS_ALL] else int(min(max(position, 0.0), CELLS - 1.0))
-    offset = position if limits[parameter, SPANS_ALL] else position - cell - 0.5
-    return cells[parameter, cell, 0] + offset * (cells[parameter, cell, 1] + offset * cells[parameter, cell, 2])
+    cell, step = np.uint64(0), np.uint64(0 if limits[parameter, SPANS_ALL] else CELLS // 2)
+    while step:
+        cell += step * np.uint64(cells[parameter, START, cell + step] <= z)
+        step >>= np.uint64(1)
+    x = (z - cells[parameter, START, cell]) * cells[parameter, INVERSE_WIDTH, cell]
+    return cells[parameter, CONSTANT, cell] + x * (cells[parameter, LINEAR, cell] + x * cells[parameter, SQUARE, cell])
 
 
 @kernel
@@ -49,9 +51,9 @@ def decode(
                     (value >= limits[parameter, LOW]) & (value <= limits[parameter, HIGH]), barrier, -np.inf
                 )
                 if limits[parameter, SPANS_ALL] and prior_weights[parameter] > 0:
-                    offset = (value - limits[parameter, START]) * limits[parameter, CELLS_PER_UNIT]
-                    curve = cells[parameter, 0, 0] + offset * (cells[parameter, 0, 1] + offset * cells[parameter, 0, 2])
-                    summed += prior_weights[parameter] * curve
+                    x = (value - cells[parameter, START, 0]) * cells[parameter, INVERSE_WIDTH, 0]
+                    curve = x * (cells[parameter, LINEAR, 0] + x * cells[parameter, SQUARE, 0])
+                    summed += prior_weights[parameter] * (cells[parameter, CONSTANT, 0] + curve)
                 # A solver could take very long on values that the prior rules out.
                 value = minimum(maximum(value, limits[parameter, LOW]), limits[parameter, HIGH])
                 if scales[parameter] == 1:

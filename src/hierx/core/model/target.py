@@ -17,6 +17,7 @@ class UnitTarget:
         self.evaluations = 0
         self.failures = 0  # rows inside the priors' support for which the model gave NaN
         self._log_likelihood = model.bind([unit])
+        self._orderings = model.orderings([unit])
         self._all_priors = np.ones(len(self.parameters))
 
     def evaluate(self, z: FloatArray) -> tuple[FloatArray, FloatArray]:
@@ -28,6 +29,8 @@ class UnitTarget:
         inside = log_prior[0] > -np.inf
         log_likelihood = self._log_likelihood(theta)[0]
         usable = log_likelihood < np.inf
+        if self._orderings.size:
+            inside &= (self._orderings @ np.nan_to_num(z) > 0).all(axis=0)
         self.evaluations += n_rows
         self.failures += int(np.count_nonzero((inside & ~usable)[:n_rows]))
         return log_prior[0, :n_rows], np.where(inside & usable, log_likelihood, -np.inf)[:n_rows]

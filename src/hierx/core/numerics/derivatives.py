@@ -16,15 +16,17 @@ def _stencil(size: int) -> tuple[FloatArray, IntArray, IntArray]:
 
 
 def derivatives(
-    evaluate: Callable[[FloatArray], FloatArray], z: FloatArray, step: FloatArray
+    evaluate: Callable[[FloatArray], FloatArray], z: FloatArray, axes: FloatArray
 ) -> tuple[FloatArray, FloatArray, FloatArray]:
-    """At z[..., parameter, point], and per `step`: the value, gradient and minus the Hessian, as [..., point, ...].
+    """At z[..., parameter, point]: the value, gradient and minus the Hessian, as [..., point, ...].
+
+    They are per step along each of axes[..., parameter, point or 1, axis].
 
     `evaluate` takes [..., parameter, row] to [..., row]. Where it is not finite, nor is the curvature.
     """
     *leading, size, n_points = z.shape
     offsets, first, second = _stencil(size)
-    rows = (z[..., None] + step[..., None] * offsets[:, None]).reshape(*leading, size, -1)
+    rows = (z[..., None] + axes @ offsets).reshape(*leading, size, -1)
     values = evaluate(rows).reshape(*leading, n_points, -1)
     with np.errstate(invalid="ignore", over="ignore"):
         changes = values - values[..., :1]

@@ -277,6 +277,10 @@ def filled(value: Any, *shape: int) -> NDArray[np.float64]:
     return array
 
 
+def copied(array: NDArray[Any]) -> NDArray[np.float64]:
+    return filled(array, *array.shape)
+
+
 def new_stream(rng: np.random.Generator) -> Stream:
     """The state of eight independent xoshiro256+ generators, for `uniform` and `normal`."""
     return rng.integers(1, 2**64, size=(4, WIDTH), dtype=np.uint64)

@@ -9,6 +9,7 @@ from hierx.core.output.flags import find_flags, flags_table
 from hierx.core.output.manuscript import manuscript_tables
 from hierx.core.output.outcome import Outcome
 from hierx.core.output.predictive import predictive_table
+from hierx.core.output.priors import prior_sensitivity_table, priors_in_force
 from hierx.core.output.remarks import remarks
 from hierx.core.output.residuals import PREDICTION_COLUMNS, fit_observations
 from hierx.core.output.validation import validation_findings, validation_tables
@@ -31,7 +32,9 @@ def assemble(outcome: Outcome) -> Record:
         "individuals": per_unit.individuals_table(views, flags, unit_columns),
         "flags": flags_table(flags, unit_columns),
     }
+    leaning = prior_sensitivity_table(outcome)
     where_they_apply = {
+        "prior_sensitivity": leaning,
         **manuscript_tables(outcome),
         **validation_tables(outcome),
         "sensitivity": estimates.sensitivity_table(outcome),
@@ -42,13 +45,18 @@ def assemble(outcome: Outcome) -> Record:
     tables |= {name: table for name, table in where_they_apply.items() if len(table)}
     if outcome.study.methods:
         tables["comparison"] = per_unit.comparison_table(views, flags, unit_columns)
-    findings = [*checks.check_findings(outcome), *remarks(outcome, flags), *validation_findings(outcome, tables)]
+    findings = [
+        *checks.check_findings(outcome),
+        *remarks(outcome, flags, fits, leaning),
+        *validation_findings(outcome, tables),
+    ]
     drawn = drawn_units(views, flags)
     plot_tables = {
         "analyses": labels.analyses_table(views),
         "quantities": labels.quantities_table(views),
         "endpoints": labels.endpoints_table(views),
         "covariates": labels.covariates_table(outcome),
+        "centres": labels.centres_table(outcome),
         "curves": curves_table(views, drawn, unit_columns),
         "marginals": marginals_table(views if outcome.study.methods else [], drawn, unit_columns),
         "predictive": predictive_table(fits),
@@ -61,5 +69,5 @@ def assemble(outcome: Outcome) -> Record:
         draws.unit_values(views),
         {view.name: view.keys for view in views},
         findings,
-        {"study": outcome.study.model_dump(mode="json"), "versions": versions},
+        {"study": outcome.study.model_dump(mode="json"), "priors": priors_in_force(outcome), "versions": versions},
     )

@@ -1,6 +1,7 @@
 """How far the numbers can be trusted and what they cost: pools.csv, pool_checks.csv, and the same in words."""
 
 from collections.abc import Iterator
+from typing import Literal
 
 import numpy as np
 import pandas as pd
@@ -29,7 +30,7 @@ def pools_table(outcome: Outcome) -> pd.DataFrame:
         unit_keys(analysis).assign(
             analysis=name, **{column: [getattr(fit, column) for fit in analysis.cohort.fits] for column in POOL_COLUMNS}
         )
-        for name, analysis in outcome.analyses.items()
+        for name, analysis in outcome.alone.items()
     )
     return stacked(tables, ["analysis", *outcome.study.data.unit, *POOL_COLUMNS])
 
@@ -38,7 +39,7 @@ def pool_checks_table(outcome: Outcome) -> pd.DataFrame:
     tables = []
     for name, population in outcome.populations.items():
         fit, first, last = population.fit, population.fit.first_checks, population.fit.last_checks
-        action = np.select([fit.scheme.exact, fit.scheme.doublings > 0], ["exact", "more draws"], "none")
+        action = "exact" if fit.scheme.exact else np.where(fit.scheme.doublings > 0, "more draws", "none")
         columns = first.effective, first.pareto_k, first.hidden_mass, action, last.draws, last.effective, last.pareto_k
         tables.append(
             unit_keys(population.analysis).assign(population=name, **dict(zip(CHECK_COLUMNS, columns, strict=True)))
@@ -58,33 +59,43 @@ def check_findings(outcome: Outcome) -> Iterator[Finding]:
             f"The store had {counted(len(damaged), 'damaged file')}, whose work was done again: {listed(damaged, 3)}.",
         )
     for analysis in outcome.analyses.values():
-        yield from _stage1_findings(analysis)
+        # A unit that defeats stage 1 matters only where it is missing from a population too.
+        own = [each.analysis for each in outcome.populations.values() if each.analysis.name == analysis.name]
+        is_aside = analysis.cohort.stage1.is_aside and bool(own) and not own[0].failed
+        yield from _stage1_findings(analysis, "remark" if is_aside else "problem")
     for name, reason in outcome.failed_populations.items():
         yield Finding("problem", f"Population {name!r} could not be fitted: {reason}")
     for name, population in outcome.populations.items():
         yield from (Finding("problem", f"Population {name!r}: {problem}") for problem in population.fit.problems)
         yield Finding("note", f"Population {name!r}: {_scheme(population)}")
+        for each in (each for each in outcome.sensitivities.get(name, ()) if each.problem):
+            yield Finding(
+                "problem",
+                f"Population {name!r}: the refit with {each.factor:g} times the effect_range of {each.design.name} is "
+                f"not sound, and nor are its rows of sensitivity.csv. {each.problem}",
+            )
 
 
-def _stage1_findings(analysis: Analysis) -> Iterator[Finding]:
+def _stage1_findings(analysis: Analysis, level: Literal["problem", "remark"]) -> Iterator[Finding]:
     cohort, by_reason = analysis.cohort, dict[str, list[str]]()
     for key, reason in analysis.failed.items():
         by_reason.setdefault(reason, []).append(label(key))
     for reason, labels in by_reason.items():
-        yield Finding("problem", f"{analysis.name}: could not fit {listed(labels, 30)}: {reason}")
+        yield Finding(level, f"{analysis.name}: could not fit {listed(labels, 30)}: {reason}")
+    if not cohort.fits:
+        return
     pool_ess = cohort.stage1.least_ess
     short = [unit.label for unit, fit in zip(cohort.units, cohort.fits, strict=True) if fit.effective_draws < pool_ess]
     if short and cohort.model.has_likelihood:
         yield Finding(
-            "problem",
+            level,
             f"{analysis.name}: the pools of {listed(short)} have fewer than {pool_ess:,} effective draws. "
             "See pools.csv.",
         )
     if small := sum(pool_ess <= fit.effective_draws < cohort.stage1.pool_ess for fit in cohort.fits):
         yield Finding(
             "note",
-            f"{analysis.name}: {counted(small, 'pool')} kept small, "
-            "as with a shared error they only start the chains. See pools.csv.",
+            f"{analysis.name}: {counted(small, 'pool')} kept small, as no population model uses them. See pools.csv.",
         )
     fresh = len(cohort) - analysis.reused
     yield Finding(
@@ -105,11 +116,6 @@ def _scheme(population: FittedPopulation) -> str:
             return f'update = "{update}". {cost}'
         typical = repair.typical(fit.last_checks.effective)
         return f"used the stored draws as they were, about {typical:,.0f} of them effective for each unit. {cost}"
-    actions = []
-    if more := int(np.count_nonzero(fit.scheme.doublings)):
-        actions.append(f"{counted(more, 'unit')} got more draws")
-    if exact := int(fit.scheme.exact.sum()):
-        actions.append(
-            f"{'all units' if fit.scheme.exact.all() else counted(exact, 'unit')} moved by the exact likelihood"
-        )
-    return f"{'; '.join(dict.fromkeys(fit.reasons))}, so {' and '.join(actions)}. {cost}"
+    more = counted(int(np.count_nonzero(fit.scheme.doublings)), "unit")
+    action = "all units moved by the exact likelihood" if fit.scheme.exact else f"{more} got more draws"
+    return f"{'; '.join(dict.fromkeys(fit.reasons))}, so {action}. {cost}"

@@ -29,7 +29,7 @@ def refuse_clashing_columns(study: Study, analyses: Iterable[tuple[Model, Datase
     _refuse("data.unit", study.data.unit, taken)
     if validation := study.cross_validation:
         _refuse("data.unit", study.data.unit, set(VALIDATION_COLUMNS))
-        _refuse("cross_validation.leave_out", [validation.leave_out], {"population", *VALIDATION_COLUMNS})
+        _refuse("cross_validation.leave_out", validation.columns, {"population", *VALIDATION_COLUMNS})
 
 
 def _refuse(setting: str, columns: Iterable[str], taken: set[str]) -> None:

@@ -21,7 +21,7 @@ CURVE_COLUMNS = ("endpoint", "time", "q2.5", "predicted", "q97.5")
 
 def drawn_units(views: Sequence[View], flags: Sequence[Flag]) -> list[tuple[str, ...]]:
     """The keys of all units, or in a large study of flagged ones, poor fits first, and an even spread of the rest."""
-    keys = list(dict.fromkeys(unit.key for view in views if not view.population for unit in view.units))
+    keys = list(dict.fromkeys(unit.key for view in views for unit in view.units))
     flagged = (
         flag.view.units[unit].key
         for flag in sorted(flags, key=lambda flag: flag.name != "poor_fit")
@@ -32,13 +32,15 @@ def drawn_units(views: Sequence[View], flags: Sequence[Flag]) -> list[tuple[str,
 
 def curves_table(views: Sequence[View], keys: Sequence[tuple[str, ...]], unit_columns: Sequence[str]) -> pd.DataFrame:
     tables, wanted = [], set(keys)
-    bound: dict[str, Predictor] = {}
+    bound: dict[tuple[str, ...], Predictor] = {}
     for view in (view for view in views if view.model.has_curve):
         places = np.flatnonzero([unit.key in wanted for unit in view.units])
         try:
-            if not view.population:
-                bound[view.name] = Predictor(view.model, [_filled_in(view.units[place]) for place in places.tolist()])
-            curves = bound[view.analysis.name]
+            if view.cohort_key not in bound:
+                bound[view.cohort_key] = Predictor(
+                    view.model, [_filled_in(view.units[place]) for place in places.tolist()]
+                )
+            curves = bound[view.cohort_key]
             band = np.concatenate([quantiles(each, PROBABILITIES) for each in curves(view.band_draws()[places])])
         except Exception:  # a model need not predict between its samples; figures then join the samples' predictions
             continue

@@ -40,7 +40,7 @@ def _unit_rows(name: str, analysis: Analysis, quantities: Sequence[Quantities]) 
 
 def units_table(outcome: Outcome) -> pd.DataFrame:
     alone = [
-        _unit_rows(name, each, [fit.quantities for fit in each.cohort.fits]) for name, each in outcome.analyses.items()
+        _unit_rows(name, each, [fit.quantities for fit in each.cohort.fits]) for name, each in outcome.alone.items()
     ]
     pooled = [_unit_rows(name, each.analysis, each.fit.quantities) for name, each in outcome.populations.items()]
     return stacked(alone + pooled, ["analysis", *outcome.study.data.unit, "parameter", *STATISTICS])

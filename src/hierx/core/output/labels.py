@@ -16,7 +16,11 @@ def analyses_table(views: Sequence[View]) -> pd.DataFrame:
     for view in views:
         fit = view.population.fit if view.population else None
         role = "population" if fit else "optimiser" if view.is_point else "sampler"
-        repair = (np.count_nonzero(fit.scheme.doublings), fit.scheme.exact.sum(), fit.seconds) if fit else (0, 0, 0.0)
+        repair = (
+            (np.count_nonzero(fit.scheme.doublings), fit.scheme.exact * len(view.units), fit.seconds)
+            if fit
+            else (0, 0, 0.0)
+        )
         reused = bool(view.population and view.population.reused)
         rows.append((view.name, role, view.analysis.name, len(view.units), sum(map(len, view.units)), *repair, reused))
     columns = ["analysis", "role", "method", "units", "observations", "more_draws", "exact", "seconds", "reused"]
@@ -54,3 +58,14 @@ def covariates_table(outcome: Outcome) -> pd.DataFrame:
     ]
     used = [name for name in study.used_columns() if name in table]
     return table[list(dict.fromkeys([*study.data.unit, *used, *plottable]))]
+
+
+def centres_table(outcome: Outcome) -> pd.DataFrame:
+    """Where each intercept holds, which is needed to use the fit on other units."""
+    rows = [
+        (name, each.name, *pair)
+        for name, population in outcome.populations.items()
+        for each in population.design.parameters
+        for pair in each.regression.centres.items()
+    ]
+    return pd.DataFrame(rows, columns=["population", "parameter", "term", "centre"])

@@ -21,7 +21,7 @@ class Analysis:
 
     name: str
     dataset: Dataset
-    cohort: Cohort  # the units that could be fitted, with their fits and pools
+    cohort: Cohort  # the units that could be fitted, with their fits and pools if stage 1 was run
     covariates: pd.DataFrame  # the dataset's rows for those units, indexed from 0
     failed: Mapping[tuple[str, ...], str]  # the other units, and why
     keys: list[str]  # in the store
@@ -49,6 +49,11 @@ class Outcome:
     validations: dict[str, Validation] = field(default_factory=dict)
     failed_populations: dict[str, str] = field(default_factory=dict)
     damaged_files: list[str] = field(default_factory=list)
+
+    @property
+    def alone(self) -> dict[str, Analysis]:
+        """The analyses in which units were fitted alone."""
+        return {each.name: each for each in self.analyses.values() if each.cohort.fits}
 
     def put_in_order(self, names: Sequence[str]) -> None:
         """Population models finish in any order."""

@@ -67,16 +67,15 @@ def _rows(fitted: Fitted) -> Iterator[tuple[object, ...]]:
     units = evenly(len(view.units), MOST_UNITS)
     used = np.isin(samples.owner, units)
     values = np.column_stack([samples.values[used], _simulate(fitted, units)])  # the data are column 0
-    axis, x = "time", samples.times[used]
-    if np.isfinite(samples.after_dose[used]).mean() > 0.8:
-        axis, x = "time_after_dose", samples.after_dose[used]
+    axis, x = samples.axis()
+    x = x[used]
     side, typical = samples.side[used], fitted.typical[used]
     for index, endpoint in enumerate(view.model.needs.endpoints):
         own = (samples.endpoints[used] == index) & np.isfinite(x) & np.isfinite(typical)
         # Data and simulations alike are held at the limits of quantification.
         floor = values[own & (side == "below"), 0].max(initial=-np.inf)
         ceiling = values[own & (side == "above"), 0].min(initial=np.inf)
-        for inside in _bins(x, own):
+        for inside in bins(x, own):
             corrected = _corrected(values[inside].clip(floor, ceiling), typical[inside, None])
             percentiles = quantiles(corrected.T, PERCENTILES / 100)
             bands, centre = quantiles(percentiles[1:].T, PROBABILITIES), np.median(x[inside])
@@ -84,7 +83,7 @@ def _rows(fitted: Fitted) -> Iterator[tuple[object, ...]]:
                 yield view.name, endpoint, axis, centre, percentile, observed, *band
 
 
-def _bins(x: FloatArray, own: BoolArray) -> list[BoolArray]:
+def bins(x: FloatArray, own: BoolArray) -> list[BoolArray]:
     """Bins with about equal counts. Each edge moves to the widest gap nearby, so nominal sampling times stay whole."""
     if not own.any():
         return []

@@ -4,11 +4,15 @@ import json
 from collections.abc import Iterator, Sequence
 
 import numpy as np
+import pandas as pd
 
 from hierx.core.messages import counted, listed
 from hierx.core.output.bounds import pressed_sds
 from hierx.core.output.flags import Flag
 from hierx.core.output.outcome import Outcome
+from hierx.core.output.patterns import influential_units, residual_patterns
+from hierx.core.output.priors import leaning_remarks
+from hierx.core.output.residuals import Fitted
 from hierx.core.results.record import Finding
 
 BEYOND = {"lower": "below", "upper": "above"}
@@ -16,11 +20,41 @@ MOST_EXCLUDED = 12
 WIDESPREAD = 0.25  # past this share of the units, the model is at fault and not the units
 
 
-def remarks(outcome: Outcome, flags: Sequence[Flag]) -> list[Finding]:
+def remarks(
+    outcome: Outcome, flags: Sequence[Flag], fits: Sequence[Fitted], sensitivity: pd.DataFrame
+) -> list[Finding]:
     texts = [*_population_bounds(flags), *_sd_bounds(outcome), *_poor_fits(flags)]
-    for name in outcome.analyses:
+    by_text: dict[str, list[str]] = {}
+    pairs = [(each.view.name, text) for each in fits if each.view.population for text in residual_patterns(each)]
+    pairs += [(name, text) for name, each in outcome.populations.items() for text in influential_units(each)]
+    for name, text in [*pairs, *leaning_remarks(outcome, sensitivity)]:
+        by_text.setdefault(text, []).append(name)
+    texts += [f"{_populations(names)}: {text}" for text, names in by_text.items()]
+    alone = (each for each in fits if not (outcome.populations or each.view.is_point))
+    texts += [f"{each.view.name}: {text}" for each in alone for text in residual_patterns(each)]
+    texts += _idle_settings(outcome)
+    for name in outcome.alone:
         texts += _alone(outcome, name, flags)
     return [Finding("remark", text) for text in texts]
+
+
+def _idle_settings(outcome: Outcome) -> Iterator[str]:
+    """These are harmless while a study is being built up, so they are not refused."""
+    study = outcome.study
+    selected = {group for each in study.populations.values() for group in each.selected_groups()}
+    if study.populations and (idle := [group for group in study.covariates if group not in selected]):
+        yield f"No population selects from the covariate groups {listed(idle)}. Name them under `select`."
+    for name, population in outcome.populations.items():
+        model = population.analysis.cohort.model
+        stated = [
+            each.name for each in population.design.parameters if each.name in model.plugin.priors and not each.shared
+        ]
+        if idle := [each for each in stated if not (outcome.alone or study.stated_hyperprior(name, each).intercept)]:
+            yield (
+                f"model.priors is for a unit fitted alone, so for {listed(idle)} only its bounds apply. To say what "
+                "you know of a typical value, state its `intercept` under [hyperpriors]."
+            )
+            return
 
 
 def _units(flags: Sequence[Flag]) -> str:

@@ -52,13 +52,20 @@ class Samples:
             generator(seed, "censored", unit.key).random(len(unit)) if unit.censored.any() else None for unit in units
         ]
 
+    def axis(self) -> tuple[str, FloatArray]:
+        """What the samples of different units are best lined up by."""
+        return (
+            ("time_after_dose", self.after_dose) if np.isfinite(self.after_dose).mean() > 0.8 else ("time", self.times)
+        )
+
 
 def time_after_dose(unit: Unit) -> FloatArray:
     """NaN before the first dose. An infusion that starts as another ends is a change of rate, and no new dose."""
     if not unit.doses:
         return np.full(len(unit), np.nan)
     times, amounts, durations = np.array([dose[:3] for dose in unit.doses]).T
-    continued = (durations > 0) & np.isin(times.round(6), (times + durations)[durations > 0].round(6))
+    starts, ends = np.round(np.array([times, times + durations]) / (np.abs(times).max() + durations.max() or 1.0), 10)
+    continued = (durations > 0) & np.isin(starts, ends[durations > 0])
     # A short dose that merely coincides with a change of rate is a dose: of several, only the slowest continues.
     rates = amounts / np.where(durations > 0, durations, np.nan)
     for time in times[continued & (np.diff(times, prepend=np.nan) == 0)]:
@@ -136,5 +143,5 @@ class Fitted:
 def fit_observations(views: list[View]) -> list[Fitted]:
     """For each view whose model has a curve."""
     curved = [view for view in views if view.model.has_curve]
-    samples = {view.name: Samples(view) for view in curved if not view.population}
-    return [Fitted.of(view, samples[view.analysis.name]) for view in curved]
+    samples = {key: Samples(view) for key, view in {view.cohort_key: view for view in curved}.items()}
+    return [Fitted.of(view, samples[view.cohort_key]) for view in curved]

@@ -8,7 +8,7 @@ import pandas as pd
 from hierx.core.messages import counted, listed
 from hierx.core.output.estimates import stacked, unit_keys
 from hierx.core.output.outcome import Outcome
-from hierx.core.population.folds import fold_columns, make_folds
+from hierx.core.population.folds import fold_columns, make_folds, unseen_levels
 from hierx.core.results.record import Finding
 
 LEAST_CLUSTERS = 5  # with fewer groups than this, their spread says too little about a standard error
@@ -104,7 +104,17 @@ def validation_findings(outcome: Outcome, tables: Mapping[str, pd.DataFrame]) ->
     if not (options and outcome.validations):
         return
     for name, validation in outcome.validations.items():
-        if rough := int(np.count_nonzero(~(validation.errors <= options.score_error))):
+        population, missed = outcome.populations[name], ~(validation.errors <= options.score_error)
+        for level, fold in unseen_levels(
+            population.design, make_folds(outcome.study, population.analysis.covariates)
+        ).items():
+            yield Finding(
+                "problem" if missed[fold] else "remark",
+                f"Population {name!r}: one fold holds every unit with {level}, so the other units say nothing of that "
+                "effect, and the fold's score rests on its prior. Merge that level with another, or exclude its units.",
+            )
+            missed[fold] = False
+        if rough := int(np.count_nonzero(missed)):
             yield Finding(
                 "problem",
                 f"Population {name!r}: "

@@ -39,6 +39,11 @@ class View:
     def is_point(self) -> bool:
         return isinstance(self.analysis.cohort.stage1.estimator, Optimiser)
 
+    @property
+    def cohort_key(self) -> tuple[str, ...]:
+        """The same for views of one model and the same units."""
+        return tuple(self.analysis.keys)
+
     def band_draws(self) -> FloatArray:
         """Enough of z for a 95% band, and no copy. An odd stride takes from every chain."""
         return self.z[:, :, :: self.z.shape[2] // BAND_DRAWS | 1][:, :, :BAND_DRAWS]
@@ -54,19 +59,17 @@ class View:
 
 
 def views_of(outcome: Outcome) -> list[View]:
-    keys = {name: unit_keys(each) for name, each in outcome.analyses.items()}
     alone = [
-        View(name, each, keys[name], np.array([fit.thinned for fit in fits]), [fit.quantities for fit in fits])
-        for name, each in outcome.analyses.items()
-        if (fits := each.cohort.fits)
+        View(name, each, unit_keys(each), np.array([fit.thinned for fit in fits]), [fit.quantities for fit in fits])
+        for name, each in outcome.alone.items()
+        for fits in [each.cohort.fits]
     ]
     return alone + [
-        View(name, each.analysis, keys[each.analysis.name], each.fit.z, each.fit.quantities, each)
+        View(name, each.analysis, unit_keys(each.analysis), each.fit.z, each.fit.quantities, each)
         for name, each in outcome.populations.items()
     ]
 
 
 def is_error(model: Model) -> list[bool]:
     """For each free parameter, whether it belongs to an error model."""
-    own = {each.name for each in model.plugin.parameters()}
-    return [name not in own for name in model.names]
+    return [name in model.error_names for name in model.names]

@@ -51,30 +51,39 @@ class Design:
     parameters: tuple[ParameterDesign, ...]
 
     @property
+    def pinned(self) -> list[str]:
+        """The parameters that have no residual, so that units share their values."""
+        return [each.name for each in self.parameters if not each.residual]
+
+    @property
     def size(self) -> int:
         """The number of SDs and coefficients."""
         return sum(len(each.sd_terms) + each.regression.prior_sd.size for each in self.parameters)
 
     def by_structure(self) -> list[tuple[PopulationStructure, list[ParameterDesign]]]:
         """Each structure with the parameters whose residuals it governs."""
-        governed: dict[int, tuple[PopulationStructure, list[ParameterDesign]]] = {}
+        governed: list[tuple[PopulationStructure, list[ParameterDesign]]] = []
         for each in self.parameters:
             if each.structure and each.residual:
-                governed.setdefault(id(each.structure), (each.structure, []))[1].append(each)
-        return list(governed.values())
+                together = next((own for first, own in governed if first.joins(each.structure)), None)
+                if together is None:
+                    governed.append((each.structure, [each]))
+                else:
+                    together.append(each)
+        return governed
 
 
 def build_design(
-    study: Study, name: str, model: Model, table: pd.DataFrame, medians: FloatArray | None = None
+    study: Study, name: str, model: Model, table: pd.DataFrame, spreads: FloatArray | None = None
 ) -> Design:
-    """`table` is the units' covariates and medians[unit, parameter] their stage-1 medians of z.
+    """`table` is the units' covariates, and spreads[parameter] scales the default hyperpriors.
 
-    Without medians, the defaults that depend on them are placeholders, which serves to validate the model.
+    Without spreads, those defaults are placeholders on the identity scale, which serves to validate the model.
     """
     population = study.populations[name]
     if len(table) < 2:
         raise InputError(f"populations.{name}: a population needs at least two units, and the data have {len(table)}.")
-    varying = _varying(population, model)
+    varying = varying_parameters(population, model)
     for setting, given, known in (
         ("parameters", population.parameters, model.names),
         ("include", population.include, varying),
@@ -87,16 +96,15 @@ def build_design(
                 )
     designs = []
     for index, parameter in enumerate(model.parameters):
-        centres = np.arange(2.0) if medians is None else medians[:, index]
+        spread = 1.0 if spreads is None else float(spreads[index])
         if parameter.name in varying:
             with placed(f"populations.{name}"):
-                designs.append(_parameter_design(study, population, model, index, table, centres))
+                designs.append(_parameter_design(study, name, model, index, table, spread))
         elif parameter.name in model.shared:
-            vague = float(np.median(centres)), VAGUE * max(1.0, float(np.abs(centres).max()))
+            mean, sd = model.usual_range(index)
+            none = regression(table, [], [], Hyperprior(), 1.0, 1.0)
             designs.append(
-                ParameterDesign(
-                    parameter.name, index, None, {}, vague, _uniform(1.0), regression(table, [], [], (0, 1), 1), np.nan
-                )
+                ParameterDesign(parameter.name, index, None, {}, (mean, VAGUE * sd), _half_normal(sd), none, np.nan)
             )
     if not designs:
         raise InputError(f"populations.{name}: the model has only nuisance parameters. Name one under `parameters`.")
@@ -107,40 +115,73 @@ def build_design(
     return design
 
 
-def _varying(population: Population, model: Model) -> list[str]:
+def varying_parameters(population: Population, model: Model) -> list[str]:
     return [each.name for each in model.parameters if not each.nuisance or each.name in population.parameters]
 
 
-def _uniform(high: float) -> Prior:
-    prior = installed().find(Prior.hook, "uniform").model_validate({"low": 0, "high": high})
+def refuse_idle_hyperpriors(study: Study, models: Mapping[str, Model], designs: Mapping[str, Design]) -> None:
+    """A hyperprior must belong to a parameter with a population model, and a coefficient's to one of its covariates."""
+    known = list(dict.fromkeys(name for model in models.values() for name in model.names))
+    tables = [("hyperpriors", study.hyperpriors, list(designs.values()))]
+    tables += [
+        (f"populations.{name}.hyperpriors", study.populations[name].hyperpriors, [each])
+        for name, each in designs.items()
+    ]
+    for place, table, users in tables:
+        for name, stated in table.items():
+            if name not in ("all", *known):
+                raise InputError(f"{place}.{name}: no parameter has that name. {choices(name, ['all', *known])}")
+            own = [
+                each for design in users for each in design.parameters if name in (each.name, "all") and not each.shared
+            ]
+            if users and not own and name != "all":
+                raise InputError(
+                    f"{place}.{name}: {name!r} has no population distribution, so this would do nothing. State its "
+                    f"prior as model.priors.{name}, or name it under a population's `parameters`."
+                )
+            labels = list(
+                dict.fromkeys(label for each in own for term in each.regression.always for label in term.labels)
+            )
+            for label in sorted(stated.coefficients.keys() - labels) if users else ():
+                raise InputError(
+                    f"{place}.{name}.coefficients: `include` estimates no {label!r}. {choices(label, labels)}"
+                )
+
+
+def needs_spreads(study: Study, name: str, model: Model) -> bool:
+    """Whether some default hyperprior of this population takes its scale from the units' estimates."""
+    population = study.populations[name]
+    for each in model.parameters:
+        if each.scale == "identity" and each.name in varying_parameters(population, model):
+            stated = study.stated_hyperprior(name, each.name)
+            lacks_range = population.selected_groups() and not stated.effect_range
+            if not stated.sd or lacks_range or (each.name in population.include and not stated.coefficient):
+                return True
+    return False
+
+
+def _half_normal(scale: float) -> Prior:
+    prior = installed().find(Prior.hook, "half_normal").model_validate({"scale": scale})
     assert isinstance(prior, Prior)
     return prior
 
 
 def _parameter_design(
-    study: Study, population: Population, model: Model, index: int, table: pd.DataFrame, medians: FloatArray
+    study: Study, name: str, model: Model, index: int, table: pd.DataFrame, spread: float
 ) -> ParameterDesign:
-    parameter = model.parameters[index]
+    parameter, population = model.parameters[index], study.populations[name]
     own = population.parameters.get(parameter.name, ParameterSettings())
-    structure = own.structure or population.structure
-    general, particular = (study.hyperpriors.get(key, Hyperprior()) for key in ("all", parameter.name))
-    stated = general.model_copy(update={key: value for key, value in particular if value is not None})
-    # Vague on a log or logit scale is 100. On the natural scale it depends on the parameter's units.
-    vague = (
-        100.0 if parameter.scale != "identity" else 10 ** np.ceil(np.log10(max(1000, 10 * np.median(np.abs(medians)))))
-    )
-    intercept, coefficient = (
-        (prior and prior.normal_moments()) or (0.0, vague) for prior in (stated.intercept, stated.coefficient)
-    )
-    effect_range = stated.effect_range or float(np.ptp(medians)) or 1.0
+    structure, stated = own.structure or population.structure, study.stated_hyperprior(name, parameter.name)
+    intercept = (stated.intercept and stated.intercept.normal_moments()) or model.usual_range(index)
     groups = [
         study.covariates[group] for group in dict.fromkeys(population.select if own.select is None else own.select)
     ]
-    columns = regression(table, population.include.get(parameter.name, []), groups, coefficient, effect_range)
+    effect_range = (stated.effect_range or 2 * spread) if groups else np.nan
+    columns = regression(table, population.include.get(parameter.name, []), groups, stated, effect_range, spread)
     levels = {level: pd.factorize(np.asarray(group))[0] for level, group in structure.groups(table).items()}
     _refuse_confounded(levels, structure.residual)
     return ParameterDesign(
-        parameter.name, index, structure, levels, intercept, stated.sd or _uniform(vague), columns, effect_range
+        parameter.name, index, structure, levels, intercept, stated.sd or _half_normal(spread), columns, effect_range
     )
 
 

@@ -1,27 +1,19 @@
 """Which units are left out together."""
 
+from collections.abc import Sequence
+
 import numpy as np
 import pandas as pd
 
 from hierx.core.messages import InputError
 from hierx.core.numerics.arrays import IntArray
+from hierx.core.population.design import Design
 from hierx.core.study.schema import Study
-
-
-def level_columns(study: Study, level: str, table: pd.DataFrame) -> list[str]:
-    """The columns that name a level's groups. Under nesting, one subject's visit 1 is not another's."""
-    for population in study.populations.values():
-        for structure in population.structures():
-            groups, columns = structure.groups(table), list(structure.columns())
-            if level in groups and level in columns and np.unique(groups[level]).size > table[level].nunique():
-                return columns[: columns.index(level) + 1]
-    return [level]
 
 
 def fold_columns(study: Study, table: pd.DataFrame) -> list[str]:
     assert study.cross_validation
-    level = study.cross_validation.leave_out
-    return list(study.data.unit) if level == "unit" else level_columns(study, level, table)
+    return study.cross_validation.columns or list(study.data.unit)
 
 
 def make_folds(study: Study, table: pd.DataFrame) -> list[IntArray]:
@@ -33,3 +25,16 @@ def make_folds(study: Study, table: pd.DataFrame) -> list[IntArray]:
             "cross_validation.leave_out: one fold would leave fewer than two units to fit. Leave out smaller groups."
         )
     return folds
+
+
+def unseen_levels(design: Design, folds: Sequence[IntArray]) -> dict[str, int]:
+    """Each level of a covariate that only one fold has, with that fold. The other units say nothing of its effect."""
+    fold_of = np.repeat(np.arange(len(folds)), [fold.size for fold in folds])[np.argsort(np.concatenate(folds))]
+    found: dict[str, int] = {}
+    for term in (term for each in design.parameters for term in each.regression.terms):
+        if np.isin(term.values, (0, 1)).all():
+            labels = (label if "=" in label else f"{label}=1" for label in term.labels)
+            levels = dict(zip(labels, term.values.T > 0, strict=True))
+            levels[f"the reference level of {term.name}"] = ~term.values.any(axis=1)
+            found |= {level: int(fold_of[has][0]) for level, has in levels.items() if np.unique(fold_of[has]).size == 1}
+    return found

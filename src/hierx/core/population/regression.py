@@ -11,7 +11,8 @@ from hierx.core.contracts.selection_prior import SelectionPrior
 from hierx.core.contracts.terms import Term, main_effect
 from hierx.core.messages import InputError
 from hierx.core.numerics.arrays import BoolArray, FloatArray, log_sum_exp
-from hierx.core.study.schema import CovariateGroup, Included
+from hierx.core.numerics.spread import rounded
+from hierx.core.study.schema import CovariateGroup, Hyperprior, Included
 
 MAX_ENUMERATED = 20
 MAX_COLUMNS = 1000
@@ -33,6 +34,7 @@ class Regression:
     """Coefficients are measured from their prior means, which `offset` carries together with fixed coefficients."""
 
     always: Sequence[Term]
+    fixed: Sequence[tuple[Term, float]]  # with their coefficients
     groups: Sequence[SelectionGroup]
     prior_mean: FloatArray  # [column]
     prior_sd: FloatArray  # [column]
@@ -47,6 +49,13 @@ class Regression:
         return [*self.always, *self.selectable]
 
     @property
+    def centres(self) -> dict[str, float]:
+        """The value of each numeric covariate at which the intercept holds."""
+        return {
+            label: term.centre for term in [*self.terms, *(term for term, _ in self.fixed)] for label in term.labels
+        }
+
+    @property
     def columns(self) -> FloatArray:
         """[column, unit]."""
         return np.concatenate([np.empty((0, self.offset.size))] + [term.values.T for term in self.terms])
@@ -56,23 +65,33 @@ def regression(
     table: pd.DataFrame,
     included: Sequence[Included],
     groups: Sequence[CovariateGroup],
-    coefficient: tuple[float, float],
+    stated: Hyperprior,
     effect_range: float,
+    spread: float,
 ) -> Regression:
-    offset, always, priors = np.zeros(len(table)), [], []
+    offset, always, fixed, priors = np.zeros(len(table)), [], [], []
     for each in included:
         term = _included_term(table[each.column], each)
-        offset += term.values.sum(axis=1) * (coefficient[0] if each.coefficient is None else each.coefficient)
         if each.coefficient is None:
             always.append(term)
-            priors += [coefficient] * len(term.labels)
+            own = [_coefficient_prior(stated, *pair, spread) for pair in zip(term.labels, term.values.T, strict=True)]
+            offset += term.values @ [mean for mean, _ in own]
+            priors += own
+        elif len(term.labels) > 1:
+            raise InputError(
+                f"the covariate {each.column!r} has an effect for each level, so one `coefficient` cannot fix it. "
+                "Remove that setting."
+            )
+        else:
+            fixed.append((term, each.coefficient))
+            offset += term.values[:, 0] * each.coefficient
     tables = []
     for group in groups:
         terms = group.prior.terms(table[group.columns])
         tables.append(tabulate(group.prior, terms))
         priors += [(0.0, group.prior.coefficient_sd(term, effect_range)) for term in terms for _ in term.labels]
     mean, sd = np.array(priors, dtype=float).reshape(-1, 2).T.copy()
-    result = Regression(always, tables, mean, sd, offset)
+    result = Regression(always, fixed, tables, mean, sd, offset)
     labels = [label for term in result.terms for label in term.labels]
     if len(labels) > MAX_COLUMNS:
         raise InputError(
@@ -89,6 +108,13 @@ def regression(
                 f"a covariate cannot be named {label!r}, which is another term of population.csv. Rename it."
             )
     return result
+
+
+def _coefficient_prior(stated: Hyperprior, label: str, column: FloatArray, spread: float) -> tuple[float, float]:
+    """By default, one SD of a covariate may move z by about its spread. An indicator may move it by twice that."""
+    prior = stated.coefficients.get(label, stated.coefficient)
+    width = float(np.ptp(column) / 2 if np.unique(column).size == 2 else column.std(ddof=1))
+    return (prior and prior.normal_moments()) or (0.0, rounded(spread / (width or 1.0)))
 
 
 def _included_term(column: pd.Series, settings: Included) -> Term:

@@ -1,5 +1,6 @@
 """What a run leaves: tables, draws and findings, in memory and in a folder."""
 
+from hierx.core.results.toml_text import priors_text
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -55,6 +56,11 @@ class Record:
         """The exit status: 3 if anything failed a check, and otherwise 0."""
         return 3 if any(finding.level == "problem" for finding in self.findings) else 0
 
+    @property
+    def priors(self) -> str:
+        """Every prior in force, as the text of priors.toml. Results from before version 0.3 have none."""
+        return priors_text(self.provenance.get("priors", {}))
+
     def draws(self, population: str) -> pd.DataFrame:
         """A population's draws: rows by chain and draw, columns by parameter and term. NaN is a covariate left out."""
         if population in self.unit_values and population not in self.population_draws:
@@ -81,7 +87,8 @@ class Record:
 
 def _named(by_name: Mapping[str, Any], name: str) -> Any:
     if name not in by_name:
-        raise InputError(f"these results have no draws for {name!r}. {choices(name, by_name)}")
+        remedy = " To fit each unit alone too, set `stage1 = true` under [sampling]." * (name == "stage1")
+        raise InputError(f"these results have no draws for {name!r}. {choices(name, by_name)}{remedy}")
     return by_name[name]
 
 

@@ -1,8 +1,8 @@
 """Split a plan into pure tasks, and run those that the store does not hold."""
 
-from collections.abc import Generator, Iterator, Mapping
+from collections.abc import Callable, Generator, Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import starmap
 from typing import Any, TypeAlias, TypeVar
@@ -11,9 +11,10 @@ from hierx.core.cross_validation.parts import Part, Validation
 from hierx.core.cross_validation.sampler import Scoring
 from hierx.core.cross_validation.scores import refit_folds, reweight_folds
 from hierx.core.messages import FitError, InputError
+from hierx.core.model.spreads import spreads
 from hierx.core.output.failure import Failure
 from hierx.core.output.outcome import Analysis, FittedPopulation, Outcome
-from hierx.core.population.design import build_design
+from hierx.core.population.design import build_design, needs_spreads
 from hierx.core.population.folds import make_folds
 from hierx.core.run import guarded
 from hierx.core.run.fingerprint import fingerprint
@@ -23,6 +24,7 @@ from hierx.core.run.store import Shelf, Store
 from hierx.core.run.workers import Task, Workers
 from hierx.core.stage1.fit import UnitFit
 from hierx.core.stage2.cohort import Cohort
+from hierx.core.stage2.possible import impossible_units
 from hierx.core.stage2.sensitivity import Sensitivity, refit_inclusion, sensitivities
 from hierx.core.study.schema import CrossValidation
 
@@ -38,11 +40,14 @@ class Runner:
     store: Store
     workers: Workers
     progress: Progress
-    checks_sensitivity: bool = True
+    is_whole: bool = True  # if not, only what the populations' own fits need is computed
+    _known: dict[str, Any] = field(default_factory=dict)
 
     def run(self) -> Outcome:
         outcome = Outcome(self.plan.study, damaged_files=self.store.damaged)
-        outcome.analyses = {name: self._analyse(name) for name in self.plan.stages}
+        for name, stage in self.plan.stages.items():
+            is_needed = (self.is_whole and self.plan.shows_stage1()) or not stage.is_aside
+            outcome.analyses[name] = self._analyse(name) if is_needed else self._unfitted(name)
         names = list(self.plan.study.populations)
         jobs = (filter(None, self._explore(name, outcome)) for name in names)
         unfinished = [(first, rest) for rest in jobs if (first := next(rest, None))]
@@ -58,10 +63,49 @@ class Runner:
         outcome.put_in_order(names)
         return outcome
 
+    def _unit_keys(self, name: str) -> list[str]:
+        if name not in self._known:
+            stage = self.plan.stages[name]
+            method = fingerprint(
+                stage.model.plugin, stage.model.parameters, stage.estimator, stage.seed, stage.pool_ess, stage.least_ess
+            )
+            self._known[name] = [f"unit-{fingerprint(method, unit)}" for unit in self.plan.datasets[name].units]
+        return self._known[name]
+
+    def _once(self, key: str, function: Callable[..., Any], *arguments: object) -> Any:
+        """A small result that several populations share, found here and now."""
+        if (found := self.store.get(key, "result")) is None:
+            found = guarded.call(function, *arguments)
+            if isinstance(found, Failure):
+                raise FitError(found.reason)
+            self.store.put(key, {"result": found})
+        return found
+
+    def _unfitted(self, name: str) -> Analysis:
+        """The units with no stage 1. Its pools can still be read, where there are any."""
+        stage, dataset, keys = self.plan.stages[name], self.plan.datasets[name], self._unit_keys(name)
+        try:
+            bad = self._once(f"impossible-{fingerprint(keys)}", impossible_units, stage.model, dataset.units).tolist()
+        except FitError:  # each population will meet the same fault, and report it
+            bad = []
+        reason = "the model gives its data no likelihood at any of thousands of values. Check them, and the priors."
+        return self._analysis(name, {unit: Failure(reason) for unit in bad}, [], 0, 0.0)
+
+    def _analysis(
+        self, name: str, failures: Mapping[int, Failure], fits: list[UnitFit], fresh: int, seconds: float
+    ) -> Analysis:
+        dataset, keys = self.plan.datasets[name], self._unit_keys(name)
+        good = [unit for unit in range(len(keys)) if unit not in failures]
+        failed = {**dataset.failed, **{dataset.units[unit].key: each.reason for unit, each in failures.items()}}
+        keys = [keys[unit] for unit in good]
+        cohort = Cohort(self.plan.stages[name], [dataset.units[unit] for unit in good], fits, Shelf(self.store, keys))
+        covariates = dataset.covariates.iloc[good].reset_index(drop=True)
+        return Analysis(
+            self.plan.study.label(name), dataset, cohort, covariates, failed, keys, len(fits) - fresh, seconds
+        )
+
     def _analyse(self, name: str) -> Analysis:
-        stage, dataset = self.plan.stages[name], self.plan.datasets[name]
-        method = fingerprint(stage.model.plugin, stage.estimator, stage.seed, stage.pool_ess)
-        keys = [f"unit-{fingerprint(method, unit)}" for unit in dataset.units]
+        stage, dataset, keys = self.plan.stages[name], self.plan.datasets[name], self._unit_keys(name)
         fits = [self.store.get(key, "fit") for key in keys]
         missing = [position for position, fit in enumerate(fits) if fit is None]
         advance, seconds = self.progress(f"Units to fit ({name})", len(missing)), list[float]()
@@ -83,19 +127,9 @@ class Runner:
             Task(guarded.units, (stage, [dataset.units[i] for i in each]), partial(keep, each)) for each in batches
         ]
         self.workers.run([tasks])
-        good = [position for position, fit in enumerate(fits) if isinstance(fit, UnitFit)]
-        failed = {
-            unit.key: fit.reason for unit, fit in zip(dataset.units, fits, strict=True) if isinstance(fit, Failure)
-        }
-        good_keys = [keys[unit] for unit in good]
-        cohort = Cohort(
-            stage, [dataset.units[unit] for unit in good], [fits[unit] for unit in good], Shelf(self.store, good_keys)
-        )
-        covariates = dataset.covariates.iloc[good].reset_index(drop=True)
-        reused = len(set(good) - set(missing))
-        return Analysis(
-            name, dataset, cohort, covariates, {**dataset.failed, **failed}, good_keys, reused, sum(seconds)
-        )
+        failures = {unit: fit for unit, fit in enumerate(fits) if isinstance(fit, Failure)}
+        good = [fit for fit in fits if isinstance(fit, UnitFit)]
+        return self._analysis(name, failures, good, len(set(missing) - failures.keys()), sum(seconds))
 
     def _guess(self, n_units: int, size: float) -> float:
         """The seconds that a population model of about this many parameters takes, with its folds."""
@@ -104,10 +138,13 @@ class Runner:
     def _explore(self, name: str, outcome: Outcome) -> Steps[None]:
         """One population model. Its folds need not wait for the other models' fits."""
         study = outcome.study
+        analysis = outcome.analyses[study.populations[name].method]
+        if not self.plan.uses_stage1(name) and (analysis.cohort.fits or not len(analysis.cohort)):
+            analysis = self._unfitted(study.populations[name].method)
         try:
-            population = yield from self._fit(name, outcome.analyses[study.populations[name].method])
+            population = yield from self._fit(name, analysis)
             outcome.populations[name] = population
-            if self.checks_sensitivity:
+            if self.is_whole:
                 outcome.sensitivities[name] = yield from self._vary(population)
             if study.cross_validation:
                 outcome.validations[name] = yield from self._validate(population, study.cross_validation)
@@ -117,11 +154,13 @@ class Runner:
     def _fit(self, name: str, analysis: Analysis) -> Steps[FittedPopulation]:
         study, cohort, settings = self.plan.study, analysis.cohort, self.plan.fit_settings(name)
         with _blaming_failed_units():
-            medians = cohort.medians() if cohort.fits else None
-            design = build_design(study, name, cohort.model, analysis.covariates, medians)
+            found = None
+            if cohort.units and needs_spreads(study, name, cohort.model):
+                found = self._once(f"spreads-{fingerprint(analysis.keys)}", spreads, cohort.model, cohort.units)
+            design = build_design(study, name, cohort.model, analysis.covariates, found)
         # Equal structures differ in effect by which parameters they govern together.
         governed = [[each.name for each in together] for _, together in design.by_structure()]
-        key = f"population-{fingerprint(analysis.keys, design, governed, settings)}"
+        key = f"population-{fingerprint(analysis.keys, bool(cohort.fits), design, governed, settings)}"
         fit = self.store.get(key, "fit")
         reused = fit is not None
 
@@ -163,8 +202,7 @@ class Runner:
         calls = {f"sensitivity-{fingerprint(population.key, each.design)}": (*call, each.design) for each in weak}
         refitted = yield from self._obtain(calls, FOLDS_PER_FIT * population.fit.seconds)
         for each, found in zip(weak, refitted, strict=True):
-            if not isinstance(found, Failure):
-                each.inclusion = found
+            each.inclusion, each.problem = (each.inclusion, found.reason) if isinstance(found, Failure) else found
         return variants
 
     def _obtain(self, calls: Mapping[str, tuple[object, ...]], seconds: float) -> Steps[list[Any]]:

@@ -22,8 +22,8 @@ from hierx.core.stage1.pool import CHAINS, Pool
 MAX_ROUNDS = 9
 THINNED = 256
 MIXTURE_COMPONENTS = 4
-STARTING_ESS = 200
-AFFORDABLE = 5e8  # nanoseconds of likelihood, for a pool that is only a start
+LEAST_ESS = 200
+AFFORDABLE = 5e8  # nanoseconds of likelihood, for a pool that is only an aside
 
 
 @dataclass(frozen=True, eq=False)
@@ -75,11 +75,12 @@ class Stage1:
     estimator: Estimator
     seed: int
     pool_ess: int
+    is_aside: bool = False  # there are population models, and none of them uses the pools
 
     @property
     def least_ess(self) -> int:
-        """With a shared error, population models use the pools only to start from, so a dear one may stay small."""
-        return min(self.pool_ess, STARTING_ESS) if self.model.shared else self.pool_ess
+        """A pool that is dear to fill may stay small, if it is only an aside."""
+        return min(self.pool_ess, LEAST_ESS) if self.is_aside else self.pool_ess
 
     def fit(self, unit: Unit) -> tuple[UnitFit, Pool | None]:
         """Raises FitError for a unit that cannot be fitted."""

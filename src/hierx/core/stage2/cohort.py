@@ -1,7 +1,7 @@
-"""What stage 2 draws on: the units that stage 1 fitted."""
+"""What stage 2 draws on: the units, and what stage 1 made of them."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
@@ -21,7 +21,7 @@ LogLikelihood = Callable[[FloatArray, FloatArray], FloatArray]
 class Cohort:
     stage1: Stage1
     units: Sequence[Unit]
-    fits: Sequence[UnitFit]
+    fits: Sequence[UnitFit]  # empty where the fit starts from the population
     stored: Callable[[int, int], Pool | None]  # by unit and doubling, where 0 is the base pool
     drawn: dict[tuple[int, int], Pool] = field(default_factory=dict)  # made here, for the driver to store
 
@@ -31,6 +31,11 @@ class Cohort:
 
     def __len__(self) -> int:
         return len(self.units)
+
+    def coarsened(self, version: int) -> "Cohort":
+        """With one of the model's `versions`."""
+        model = self.model.versions()[version]
+        return self if model is self.model else replace(self, stage1=replace(self.stage1, model=model))
 
     def medians(self) -> FloatArray:
         """The stage-1 medians of z: [unit, parameter]."""

@@ -1,27 +1,31 @@
 """Fit one population model: choose a scheme, sample to the target, and repair the scheme if it proves too weak."""
 
+import os
 import time
-from dataclasses import dataclass, field
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
+from hierx.core.contracts.unit import Unit
+from hierx.core.model.model import Model
 from hierx.core.numerics import diagnostics
-from hierx.core.numerics.arrays import FloatArray
+from hierx.core.numerics.arrays import FloatArray, IntArray
 from hierx.core.numerics.lanes import WIDTH
 from hierx.core.numerics.randomness import generator
 from hierx.core.population.design import Design
 from hierx.core.stage1.fit import Quantities
-from hierx.core.stage2.chains import Chains, Scheme
+from hierx.core.stage2.chains import PROPOSALS, Chains, Scheme
 from hierx.core.stage2.checks import repair
 from hierx.core.stage2.checks.pools import PoolChecks, check_pools
 from hierx.core.stage2.checks.precision import PRECISION, Precision, measure, measure_effects, within_chain_shortfall
+from hierx.core.stage2.checks.solver import is_too_coarse
 from hierx.core.stage2.cohort import Cohort
 from hierx.core.stage2.shortcuts import simplified
 from hierx.core.stage2.trace import Draws, Trace
 from hierx.core.study.updates import UPDATES, Update, UpdateRule
 
 PILOT_SWEEPS = 128
-MAX_SCHEMES = 6
 MAX_RESTARTS = 3
 SLOW = 80  # sweeps for each effective draw, past which the exact sampler's extra moves are cheaper
 KEPT_VALUES = 4_000_000  # of the units' draws, in the results
@@ -46,6 +50,8 @@ class PopulationFit:
     inclusion_error: FloatArray
     z: FloatArray  # [unit, parameter, draw]: up to 1,000 joint draws of the units
     quantities: list[Quantities]  # for each unit
+    residual_squares: FloatArray  # [unit, parameter]: the posterior mean of each squared residual, in SDs
+    slow_units: IntArray  # those that held back a slow fit
     effect_means: list[tuple[str, str, FloatArray]]  # a parameter, an SD's term, and the posterior means under it
     scheme: Scheme
     first_checks: PoolChecks  # of the base pools
@@ -63,9 +69,18 @@ class PopulationFit:
         return float(self.sweeps * WIDTH / max(effective.min(), WIDTH))
 
 
+def exact_reason(model: Model, design: Design, units: Sequence[Unit]) -> str:
+    """Why no pools could serve this population, if none could."""
+    if design.pinned:
+        return f"units share {', '.join(design.pinned)}, which stored draws cannot do"
+    if any(model.orderings([unit]).size for unit in units):
+        return "the pools hold each unit's rates in order, and the population holds only its typical ones"
+    return ""
+
+
 @dataclass
 class _Fitting:
-    """The search for a scheme on which the fit meets its target."""
+    """Pooled at first. If that proves weak, once with larger pools where they are the cheaper way, and then exact."""
 
     cohort: Cohort
     design: Design
@@ -82,45 +97,43 @@ class _Fitting:
         self.least = repair.least_typical(len(self.cohort))
 
     def first_scheme(self) -> Scheme:
-        size, rule = len(self.cohort), self.settings.rule
-        pinned = [each.name for each in self.design.parameters if not each.residual]
-        if rule.chooses and pinned:
-            self.reasons.append(f"units share {', '.join(pinned)}, which stored draws cannot do")
-        elif self.may_be_exact and sum(fit.draws for fit in self.cohort.fits) > repair.MAX_STORED / 2:
+        cohort, rule = self.cohort, self.settings.rule
+        if self.may_be_exact and (reason := exact_reason(cohort.model, self.design, cohort.units)):
+            self.reasons.append(reason)
+        elif self.may_be_exact and sum(fit.draws for fit in cohort.fits) > repair.MAX_STORED / 2:
             self.reasons.append("a cohort this large would need very large pools")
-        if self.reasons or not rule.pooled:
-            return Scheme.uniform(size, exact=True)
-        return (
-            Scheme.uniform(size, exact=False, proposals=1) if rule.one_proposal else Scheme.uniform(size, exact=False)
-        )
+        return Scheme.uniform(len(cohort), bool(self.reasons) or not rule.pooled, 1 if rule.one_proposal else PROPOSALS)
 
     def run(self) -> tuple[Trace, Draws, Precision]:
         scheme = self.first_scheme()
-        for attempt in range(MAX_SCHEMES + 1):
-            chains = Chains(
-                self.cohort, self.design, scheme, generator(self.settings.seed, "population", self.design.name, attempt)
-            )
+        while True:
+            rng = generator(self.settings.seed, "population", self.design.name, len(self.reasons))
+            chains = Chains(self.cohort, self.design, scheme, rng)
             chains.warm_up()
-            trace = Trace(chains, self.settings.target_ess)
-            last = attempt == MAX_SCHEMES or not self.may_draw or bool(scheme.exact.all())
-            outcome = (None if last else self._after_pilot(trace)) or self._sample(trace, last)
-            self.evaluations += chains.evaluations
-            if not isinstance(outcome, Scheme):
-                return trace, *outcome
-            scheme = (
-                Scheme.uniform(len(self.cohort), exact=True)
-                if self.may_be_exact and attempt == MAX_SCHEMES - 1
-                else outcome
+            trace, repairable = Trace(chains, self.settings.target_ess), self.may_draw and not scheme.exact
+            is_coarse = is_too_coarse(chains, self.cohort)
+            outcome = (
+                None if is_coarse else (repairable and self._after_pilot(trace)) or self._sample(trace, repairable)
             )
-        raise AssertionError("the last scheme is never replaced")
+            self.evaluations += chains.evaluations
+            if isinstance(outcome, Scheme):
+                scheme = outcome
+            elif outcome is None or is_too_coarse(chains, self.cohort):
+                scheme = replace(scheme, version=scheme.version + 1)
+            else:
+                return trace, *outcome
 
     def _check(self, chains: Chains) -> PoolChecks:
         self.checks.append(check_pools(chains) if self.checked else PoolChecks.unknown(len(self.cohort)))
         return self.checks[-1]
 
     def _repair(self, scheme: Scheme, wanted: float, reason: str) -> Scheme | None:
-        budget = repair.exact_cost(self.cohort.model, len(self.design.parameters), self.settings.target_ess)
-        better = repair.repaired(scheme, self.checks[-1], self.cohort, wanted, budget if self.may_be_exact else np.inf)
+        checks, cohort = self.checks[-1], self.cohort
+        better = repair.with_more_draws(scheme, checks, cohort, wanted)
+        if self.may_be_exact and (
+            self.reasons or not (better and repair.beats_exact(better, checks, cohort, self.settings.target_ess))
+        ):
+            better = Scheme.uniform(len(cohort), exact=True)
         if better:
             self.reasons.append(reason)
         return better
@@ -128,14 +141,13 @@ class _Fitting:
     def _after_pilot(self, trace: Trace) -> Scheme | None:
         """Judge the pools before the long run. The more of a quantity the data leave open, the larger they must be."""
         trace.extend(min(PILOT_SWEEPS, self.settings.max_sweeps))
-        draws = trace.draws()
+        draws, checks = trace.draws(), self._check(trace.chains)
         values = diagnostics.rank_normalise(draws.values[~draws.selected])
         sweeps_per_draw = values[0].size / max(diagnostics.ess(values).min(), 1.0)
         if sweeps_per_draw > SLOW and self.may_be_exact:
-            self._check(trace.chains)
             return self._too_slow()
         wanted = max(self.least, 0.5 * min(sweeps_per_draw, SLOW) * self.settings.target_ess)
-        if repair.is_sound(self._check(trace.chains), wanted, slack=0.7 if self.reasons else 1.0):
+        if repair.is_sound(checks, wanted, slack=0.7 if self.reasons else 1.0):
             return None
         return self._repair(trace.chains.scheme, wanted, "too few stored draws fit the population")
 
@@ -143,16 +155,19 @@ class _Fitting:
         self.reasons.append("the chains mixed too slowly among the stored draws")
         return Scheme.uniform(len(self.cohort), exact=True)
 
-    def _sample(self, trace: Trace, last: bool) -> Scheme | tuple[Draws, Precision]:
-        target, most, scheme = self.settings.target_ess, self.settings.max_sweeps, trace.chains.scheme
-        pooled = self.checked and not scheme.exact.all()
+    def _sample(self, trace: Trace, repairable: bool) -> Scheme | tuple[Draws, Precision]:
+        target, most, chains = self.settings.target_ess, self.settings.max_sweeps, trace.chains
+        pooled = self.checked and not chains.scheme.exact
         length, restarts = max(250, 3 * target // 10), 0
-        may_add_jumps = self.settings.rule.exact and not (self.settings.rule.approximation or pooled)
         while True:
             trace.extend(min(length, most) - trace.sweeps)
             draws = trace.draws()
             precision = measure(draws, pooled, target)
             needed = precision.shortfall * trace.sweeps
+            if os.environ.get("V"):
+                print(
+                    trace.sweeps, round(precision.shortfall, 2), precision.worst, [m.name[:4] for m in chains.moves[5:]]
+                )
             is_hopeless = trace.sweeps > 10 * target and needed > 20 * most
             if precision.shortfall <= 1 or trace.sweeps >= most or is_hopeless:
                 break
@@ -162,50 +177,51 @@ class _Fitting:
                 and 1.5 * measure(draws.second_half(), pooled, target).shortfall < precision.shortfall
             ):
                 # Half the draws do better than all, so the chains had not settled when the record began.
-                trace.chains.warm_up()
+                chains.warm_up()
                 trace.clear()
                 restarts += 1
                 continue
             if pooled and trace.sweeps > target:
-                within = within_chain_shortfall(draws, target)
-                if not last and self.may_be_exact and within * trace.sweeps * WIDTH > SLOW * max(target, 2500):
+                if repairable and self.may_be_exact and needed * WIDTH > SLOW * max(target, 2500):
                     return self._too_slow()
-                if within < 0.3:
-                    wanted = 2 * min(precision.shortfall, 4) * repair.typical(self._check(trace.chains).effective)
-                    if not last and (
-                        better := self._repair(scheme, wanted, "the pools' own error was above the target")
-                    ):
+                if within_chain_shortfall(draws, target) < 0.2:  # more sweeps would not help
+                    wanted = 2 * min(precision.shortfall, 4) * repair.typical(self._check(chains).effective)
+                    better = (
+                        self._repair(chains.scheme, wanted, "the pools' own error was above the target")
+                        if repairable
+                        else None
+                    )
+                    if better:
                         return better
-                    if within < 0.1:  # more sweeps would not help
-                        break
-            if may_add_jumps and trace.sweeps > 2000 and needed * WIDTH > 2 * SLOW * max(target, 1000):
-                trace.chains.add_jumps()
-                may_add_jumps = False
-            trace.chains.rebalance(precision.by_parameter)
+                    break
+            if trace.sweeps >= 500 and needed > 4 * max(target, 1000):
+                chains.add_regions()
+            chains.rebalance(precision.by_parameter)
+            chains.tune(settled=True)
             length = int(trace.sweeps * np.clip(1.05 * precision.shortfall, 1.15, 1.7))
-        sound = repair.is_sound(self._check(trace.chains), self.least, slack=0.5)
-        if not (sound or last) and (
-            better := self._repair(scheme, self.least, "too few stored draws fit the final population")
+        sound = repair.is_sound(self._check(chains), self.least, slack=0.5)
+        if (
+            repairable
+            and not sound
+            and (better := self._repair(chains.scheme, self.least, "too few stored draws fit the final population"))
         ):
             return better
-        if precision.shortfall > 1 and not last and self.may_be_exact:
-            return self._too_slow()
-        return draws, precision
+        return self._too_slow() if precision.shortfall > 1 and repairable and self.may_be_exact else (draws, precision)
 
 
 def fit_population(cohort: Cohort, design: Design, settings: FitSettings) -> PopulationFit:
     """A pure function of its arguments. Raises FitError where the chains cannot start."""
     started = time.process_time()
     cohort, design = simplified(cohort, design, settings.rule)
-    search = _Fitting(cohort, design, settings)
-    trace, draws, precision = search.run()
-    scheme, model, checks = trace.chains.scheme, cohort.model, search.checks[-1]
-    precision.terms[draws.selected] = measure_effects(draws, search.checked and not scheme.exact.all())
+    fitting = _Fitting(cohort, design, settings)
+    trace, draws, precision = fitting.run()
+    scheme, model, checks = trace.chains.scheme, cohort.model, fitting.checks[-1]
+    precision.terms[draws.selected] = measure_effects(draws, fitting.checked and not scheme.exact)
 
     problems = []
     if precision.shortfall > 1:
         problems.append(f"It missed its precision target after {trace.sweeps:,} sweeps: {precision.worst}.")
-    if not repair.is_sound(checks, search.least, slack=0.5):
+    if not repair.is_sound(checks, fitting.least, slack=0.5):
         weakest = ", ".join(
             cohort.units[unit].label for unit in np.lexsort((checks.effective, ~checks.hidden_mass))[:3]
         )
@@ -224,13 +240,23 @@ def fit_population(cohort: Cohort, design: Design, settings: FitSettings) -> Pop
         precision.inclusion_error,
         z[:, :, (kept[:, None] * WIDTH + np.arange(WIDTH)).ravel()],
         [Quantities.of(model, unit, model.space.natural(own)) for unit, own in zip(cohort.units, z, strict=True)],
+        trace.residual_squares(),
+        _slow_units(z) if trace.sweeps * WIDTH > SLOW * max(settings.target_ess, 1000) else np.empty(0, dtype=int),
         [(*label, means) for label, means in trace.effect_means().items()],
         scheme,
-        search.checks[0],
+        fitting.checks[0],
         checks,
-        search.reasons,
+        fitting.reasons,
         problems,
         trace.sweeps,
-        search.evaluations + int(np.array([fit.drawn for fit in cohort.fits]) @ (2.0**scheme.doublings - 1)),
+        fitting.evaluations
+        + int(sum(fit.drawn * (2**each - 1) for fit, each in zip(cohort.fits, scheme.doublings, strict=False))),
         time.process_time() - started,
     )
+
+
+def _slow_units(z: FloatArray) -> IntArray:
+    """Those with under a fifth of the usual unit's effective draws in some parameter, the slowest first."""
+    effective = diagnostics.ess(z.reshape(*z.shape[:2], -1, WIDTH).swapaxes(2, 3))
+    share = (effective / np.median(effective, axis=0).clip(min=1)).min(axis=1)
+    return np.argsort(share)[: np.count_nonzero(share < 0.2)]

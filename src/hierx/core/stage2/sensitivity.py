@@ -24,6 +24,7 @@ class Sensitivity:
     factor: float
     inclusion: FloatArray  # [probability or its error, term]
     route: str
+    problem: str = ""  # why a refit failed, or what it missed
 
 
 def sensitivities(study: Study, population: Design, fit: PopulationFit) -> Iterator[Sensitivity]:
@@ -38,9 +39,12 @@ def sensitivities(study: Study, population: Design, fit: PopulationFit) -> Itera
             yield Sensitivity(changed, factor, found, "refitted" if np.isnan(found).any() else "reweighted")
 
 
-def refit_inclusion(cohort: Cohort, design: Design, settings: FitSettings, changed: ParameterDesign) -> FloatArray:
+def refit_inclusion(
+    cohort: Cohort, design: Design, settings: FitSettings, changed: ParameterDesign
+) -> tuple[FloatArray, str]:
     parameters = tuple(changed if each.name == changed.name else each for each in design.parameters)
-    return _inclusion(fit_population(cohort, replace(design, parameters=parameters), settings), changed)
+    fit = fit_population(cohort, replace(design, parameters=parameters), settings)
+    return _inclusion(fit, changed), " ".join(fit.problems)
 
 
 def _own_terms(fit: PopulationFit, design: ParameterDesign) -> BoolArray:

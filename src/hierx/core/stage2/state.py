@@ -2,24 +2,23 @@
 
 from typing import NamedTuple
 
-from hierx.core.numerics.arrays import FloatArray, IntArray
+from hierx.core.numerics.arrays import BoolArray, FloatArray
 from hierx.core.numerics.compiler import inlined
 from hierx.core.numerics.lanes import Lanes, Stream, full, load, store
 
-POOLED, EXACT, MASKED = range(3)  # a unit's role: moved among its stored draws, moved by its likelihood, or left out
 # The planes of State.units. Given the population, z is normal around MEAN + OFFSET, with SD sd / ROOT_PRECISION.
 Z, MEAN, OFFSET, ROOT_PRECISION = range(4)
 
 
 class State(NamedTuple):
     units: FloatArray  # [plane, unit, parameter, chain]
-    role: IntArray  # [unit]
+    present: BoolArray  # [unit]: false while it is left out
     inverse_sd: FloatArray  # [parameter, chain]: 1 / sd_residual, or 0 for a parameter with no residual
-    whitener: (
-        FloatArray  # [parameter, parameter, chain]: lower W with W′W the inverse correlation; empty if there is none
-    )
-    log_likelihood: FloatArray  # [unit, chain]: an exact unit's log likelihood, with the priors that it keeps
+    whitener: FloatArray  # [parameter, parameter, chain]: lower W with W′W the inverse correlation; or empty
+    log_likelihood: FloatArray  # [unit, chain], with the priors that the unit keeps; only where units are exact
     stream: Stream
+    orderings: FloatArray  # [ordering, parameter]: see `UnitModel.orderings`
+    margins: FloatArray  # [ordering, chain]: their sums at the population's typical values
 
 
 @inlined
@@ -52,3 +51,9 @@ def inverse_correlation(whitener: FloatArray, i: int, j: int) -> Lanes:
     for k in range(max(i, j), whitener.shape[0]):
         result += load(whitener, (k, i)) * load(whitener, (k, j))
     return result if whitener.size else full(i == j)
+
+
+@inlined
+def keeps_order(margin: Lanes, change: Lanes) -> Lanes:
+    """A chain that starts out of order may move towards it."""
+    return (margin + change > 0.0) | (change >= 0.0)

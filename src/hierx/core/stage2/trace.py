@@ -6,23 +6,11 @@ import numpy as np
 
 from hierx.core.numerics.arrays import BoolArray, FloatArray
 from hierx.core.numerics.lanes import WIDTH
+from hierx.core.numerics.thinned import Thinned
 from hierx.core.population.design import Label
 from hierx.core.stage2.chains import Chains
 from hierx.core.stage2.moves.tree import INTERCEPT
-from hierx.core.stage2.state import MEAN, Z
-
-
-class Thinned:
-    """Every stride-th sweep. When full, it drops every other entry and doubles the stride."""
-
-    def __init__(self, capacity: int, stride: int = 1) -> None:
-        self.capacity, self.stride = capacity + capacity % 2, stride
-        self.entries: list[FloatArray] = []
-
-    def add(self, entry: FloatArray) -> None:
-        self.entries.append(entry)
-        if len(self.entries) == self.capacity:
-            self.entries, self.stride = self.entries[1::2], 2 * self.stride
+from hierx.core.stage2.state import MEAN, OFFSET, ROOT_PRECISION, Z
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,12 +35,12 @@ class Trace:
 
     def clear(self) -> None:
         chains, target_ess, self.sweeps = self.chains, self._target_ess, 0
-        self._population = Thinned(max(2000, 2 * target_ess))
-        self._units = Thinned(
+        self._population = Thinned[FloatArray](max(2000, 2 * target_ess))
+        self._units = Thinned[FloatArray](
             int(np.clip(2.5e7 / chains.state.units[Z].size, 64, 400)), stride=2 if target_ess >= 500 else 1
         )
         self._effect_sums: dict[Label, FloatArray] = {}
-        self._looks = 0
+        self._looks, self._squares = 0, np.zeros(chains.state.units.shape[1:3])
 
     def extend(self, sweeps: int) -> None:
         chains = self.chains
@@ -61,12 +49,7 @@ class Trace:
             chains.sweep()
             self.sweeps += 1
             if self.sweeps % self._population.stride == 0:
-                reported = [
-                    value[None]
-                    for conditional in chains.conditionals
-                    if conditional
-                    for value in conditional.report.values()
-                ]
+                reported = [value[None] for conditional in chains.conditionals for value in conditional.report.values()]
                 self._population.add(np.concatenate(values + reported))
             if self.sweeps % self._units.stride == 0:
                 self._units.add(chains.state.units[Z].copy())
@@ -76,6 +59,8 @@ class Trace:
     def _add_effects(self) -> None:
         units = self.chains.state.units
         self._looks += WIDTH
+        residuals = (units[Z] - units[MEAN] - units[OFFSET]) * units[ROOT_PRECISION] * self.chains.state.inverse_sd
+        self._squares += np.square(residuals).sum(axis=2)
         for hierarchy in self.chains.hierarchies:
             design, effects = hierarchy.design, hierarchy.effects()
             if design.residual:
@@ -87,6 +72,9 @@ class Trace:
     def effect_means(self) -> dict[Label, FloatArray]:
         """The posterior mean of each group's effect and each unit's residual, under the name of their SD."""
         return {label: total / self._looks for label, total in self._effect_sums.items()}
+
+    def residual_squares(self) -> FloatArray:
+        return self._squares / max(self._looks, 1)
 
     def unit_draws(self) -> FloatArray:
         """z[unit, parameter, draw], in which neighbouring draws come from different chains."""
@@ -119,7 +107,7 @@ class Trace:
                 for label in term.labels:
                     series[design.name, label] = np.where(flag, next(coefficients) / term.scale, np.nan)
                     selected.add((design.name, label))
-        reported = [label for conditional in self.chains.conditionals if conditional for label in conditional.report]
+        reported = [label for conditional in self.chains.conditionals for label in conditional.report]
         series |= dict(zip(reported, recorded, strict=True))
         values = np.array(list(series.values()))
         included = np.array(list(flags.values()), dtype=bool).reshape(-1, *values.shape[1:])

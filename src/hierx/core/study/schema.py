@@ -1,7 +1,7 @@
 """The study file's schema."""
 
 from pathlib import Path
-from typing import Any, Self
+from typing import Annotated, Any, Self
 
 import numpy as np
 from pydantic import Field, FiniteFloat, NonNegativeInt, PositiveFloat, PositiveInt, PrivateAttr, model_validator
@@ -14,8 +14,9 @@ from hierx.core.contracts.selection_prior import AnySelectionPrior
 from hierx.core.contracts.structure import AnyStructure
 from hierx.core.contracts.unit_model import AnyUnitModel, UnitModel
 from hierx.core.data.settings import DataSettings
-from hierx.core.messages import choices
+from hierx.core.messages import choices, placed
 from hierx.core.model.estimators import Sampler
+from hierx.core.study.inheritance import inheriting
 from hierx.core.study.updates import Update
 
 STAGE1 = "stage1"  # the main model's name among the analyses
@@ -31,7 +32,7 @@ class Method(Settings):
     estimator: AnyEstimator | None = None
     """In place of the study's estimator."""
     model: AnyUnitModel | None = None
-    """In place of the study's model."""
+    """In place of the study's model, whose settings it keeps unless it restates them."""
     priors: dict[str, AnyPrior] = Field(default_factory=dict)
     """Stage-1 priors that override the model's, one parameter at a time."""
 
@@ -45,12 +46,15 @@ class Hyperprior(Settings):
     """The prior of each SD."""
     coefficient: AnyPrior | None = None
     """A normal prior for each covariate under `include`, per original unit."""
+    coefficients: dict[str, AnyPrior] = Field(default_factory=dict)
+    """The same for single covariates, by their term in population.csv."""
     effect_range: PositiveFloat | None = Field(default=None, allow_inf_nan=False)
-    """The plausible width of the parameter, which scales selected coefficients. Default: the stage-1 medians' range."""
+    """The plausible width of the parameter, which scales selected coefficients. Default: 2 on a log scale."""
 
     @model_validator(mode="after")
     def _usable(self) -> Self:
-        for name, prior in (("intercept", self.intercept), ("coefficient", self.coefficient)):
+        coefficients = self.coefficient, *self.coefficients.values()
+        for name, prior in (("intercept", self.intercept), *(("coefficient", each) for each in coefficients)):
             if prior and not prior.normal_moments():
                 raise ValueError(f"the {name} is integrated out, so its prior must be normal, not {prior.kind}.")
         if self.sd and self.sd.quantile(np.zeros(1))[0] < 0:
@@ -105,6 +109,8 @@ class Population(Settings):
     """The method whose model and pools this population uses."""
     update: Update | None = None
     """In place of `sampling.update`."""
+    hyperpriors: dict[str, Hyperprior] = Field(default_factory=dict)
+    """In place of the study's `hyperpriors`, key by key."""
 
     def structures(self) -> list[AnyStructure]:
         return [self.structure, *(each.structure for each in self.parameters.values() if each.structure)]
@@ -120,6 +126,8 @@ class Sampling(Settings):
     """Effective draws for every intercept and SD."""
     pool_ess: int = Field(default=4000, ge=200, le=1_000_000)
     """Effective draws in every unit's pool, in the bulk and the tails."""
+    stage1: bool = False
+    """Fit each unit alone as well, even where no population model needs that."""
     update: Update = "auto"
     """How stage 2 moves the units. `auto` uses the pools, and repairs them where they are not enough."""
     max_sweeps: int = Field(default=200_000, ge=100)
@@ -133,13 +141,18 @@ class Sampling(Settings):
 class CrossValidation(Settings):
     """Leave-one-out cross-validation of every population model."""
 
-    leave_out: str = "unit"
-    """`unit`, or a column whose groups are left out whole."""
+    leave_out: str | Annotated[list[str], Field(min_length=1)] = "unit"
+    """`unit`, or one or more columns whose groups are left out whole."""
     discrepancy: AnyDiscrepancy = _default("difference")
     refit: bool = False
     """Refit every fold. By default a fold is refitted only where reweighting the full fit is unreliable."""
     score_error: PositiveFloat = 0.03
     """The largest Monte Carlo error allowed in a score."""
+
+    @property
+    def columns(self) -> list[str]:
+        """Empty where single units are left out."""
+        return self.leave_out if isinstance(self.leave_out, list) else [self.leave_out] * (self.leave_out != "unit")
 
 
 class Study(Settings):
@@ -172,12 +185,26 @@ class Study(Settings):
         """Each per-unit analysis by name, the main one first."""
         analyses = {STAGE1: (self.model, self.estimator)}
         for name, method in self.methods.items():
-            model = method.model or self.model
-            analyses[name] = (
-                model.model_copy(update={"priors": model.priors | method.priors}),
-                method.estimator or self.estimator,
-            )
+            with placed(f"{self.source}: methods.{name}"):
+                model = inheriting(method.model, self.model) if method.model else self.model
+            model = model.model_copy(update={"priors": model.priors | method.priors})
+            analyses[name] = model, method.estimator or self.estimator
         return analyses
+
+    def label(self, method: str) -> str:
+        """A method's name in the results. One that has lent its name to its population is NAME_stage1."""
+        is_lent = method in self.methods and method in self.populations and self.populations[method].method == method
+        return f"{method}_{STAGE1}" if is_lent else method
+
+    def stated_hyperprior(self, population: str, parameter: str) -> Hyperprior:
+        """The particular overrides the general, key by key."""
+        stated: dict[str, Any] = {"coefficients": {}}
+        for table in (self.hyperpriors, self.populations[population].hyperpriors):
+            for own in (table[key] for key in ("all", parameter) if key in table):
+                stated |= {key: value for key, value in own if value} | {
+                    "coefficients": stated["coefficients"] | own.coefficients
+                }
+        return Hyperprior.model_construct(**stated)
 
     def used_columns(self) -> list[str]:
         """The covariate and level columns that some population model reads."""
@@ -186,17 +213,21 @@ class Study(Settings):
             columns += [column for structure in population.structures() for column in structure.columns()]
             columns += [column for group in population.selected_groups() for column in self.covariates[group].columns]
             columns += [each.column for included in population.include.values() for each in included]
-        if self.cross_validation and self.cross_validation.leave_out != "unit":
-            columns.append(self.cross_validation.leave_out)
+        if self.cross_validation:
+            columns += self.cross_validation.columns
         return list(dict.fromkeys(columns))
 
     @model_validator(mode="after")
     def _names_resolve(self) -> Self:
-        for name in ({STAGE1, *self.methods} & set(self.populations)) | ({STAGE1} & set(self.methods)):
+        names = [STAGE1, *map(self.label, self.methods), *self.populations]
+        for name in (name for name in names if names.count(name) > 1):
             raise ValueError(f"{name!r} names two analyses, which units.csv could not tell apart. Rename one.")
         if self.cross_validation and not self.populations:
             raise ValueError("cross_validation: there is no population model to validate. Add one under [populations].")
-        samplers = [name for name, (_, estimator) in self.analyses().items() if isinstance(estimator, Sampler)]
+        estimators = {STAGE1: self.estimator} | {
+            name: each.estimator or self.estimator for name, each in self.methods.items()
+        }
+        samplers = [name for name, estimator in estimators.items() if isinstance(estimator, Sampler)]
         for name, population in self.populations.items():
             for group in population.selected_groups():
                 if group not in self.covariates:

@@ -2,8 +2,8 @@
 
 import numpy as np
 
+from hierx.core.contracts.prior import Prior
 from hierx.core.messages import FitError
-from hierx.core.model.prior_table import CELLS_PER_UNIT, LOW, PriorTable
 from hierx.core.model.target import UnitTarget
 from hierx.core.numerics.arrays import BoolArray, FloatArray
 from hierx.core.numerics.mixture import Mixture
@@ -21,7 +21,7 @@ class Landscape:
     def __init__(self, target: UnitTarget) -> None:
         self.target, self.parameters = target, target.parameters
         errors = [index for index, each in enumerate(self.parameters) if each.nuisance and each.scale == "log"]
-        self._warped = [index for index in errors if _flat_at_zero(target.space.table, index)]
+        self._warped = [index for index in errors if _flat_at_zero(self.parameters[index].prior)]
         self.low, self.high = self.from_z(np.column_stack([target.space.low, target.space.high])).T
 
     def from_z(self, z: FloatArray) -> FloatArray:
@@ -102,7 +102,6 @@ class Landscape:
             self.move(mixture, particles, jump, rng)
 
 
-def _flat_at_zero(table: PriorTable, index: int) -> bool:
-    """A density that is flat in θ rises in z = log θ with slope one."""
-    slope = table.cells[index, 0, 1] * table.limits[index, CELLS_PER_UNIT]
-    return bool(table.limits[index, LOW] == -np.inf and abs(slope - 1) < 0.5 and abs(table.cells[index, 0, 2]) < 1e-6)
+def _flat_at_zero(prior: Prior) -> bool:
+    low, first, second = prior.quantile(np.array([0.0, 1e-8, 1e-6]))
+    return bool(low == 0 < first and 20 < second / first < 1e4)

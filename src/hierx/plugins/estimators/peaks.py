@@ -84,7 +84,9 @@ def _climb(
         own = scale[climbing]
         low, high = landscape.low + 2 * STEP * own, landscape.high - 2 * STEP * own
         point = np.clip(z[climbing], low, high)
-        value, slope, curvature = derivatives(log_density, point.T, STEP * own.T)
+        value, slope, curvature = derivatives(
+            log_density, point.T, STEP * own.T[..., None] * np.eye(own.shape[1])[:, None]
+        )
         usable = np.asarray(np.isfinite(curvature).all(axis=(1, 2)))
         slope, curvature = np.where(usable[:, None], slope, 0), np.where(usable[:, None, None], curvature, 0)
         sizes, axes = np.linalg.eigh(curvature / STEP**2)

@@ -27,7 +27,7 @@ SI_DISPLAY = 1e-4
 class _GlucoseModel(CompiledModel):
     model_config = ConfigDict(allow_inf_nan=False)
 
-    error: AnyErrorModel = Field(default={"kind": "known_cv", "cv": 0.02}, validate_default=True)
+    error: AnyErrorModel = Field(default="proportional", validate_default=True)
     """The error model of glucose."""
     first_glucose_time: NonNegativeFloat = 8.0
     """Glucose before this minute is still mixing, and is not fitted."""
@@ -56,6 +56,10 @@ class _GlucoseModel(CompiledModel):
     def _ordered(self) -> Self:
         if self.basal_from is not None and self.basal_from > self.basal_to:
             raise ValueError(f"basal_from ({self.basal_from:g}) is after basal_to ({self.basal_to:g}). Raise basal_to.")
+        if self.insulin_conversion != 6 and self.insulin_unit != "pmol/l":
+            raise ValueError('insulin_conversion applies only to pmol/l. Set insulin_unit = "pmol/l", or remove it.')
+        if self.basal_glucose is not None and self.basal_insulin is not None and (self.basal_from or self.basal_to):
+            raise ValueError("both basal values are stated, so basal_from and basal_to would do nothing. Remove them.")
         return self
 
     def parameters(self) -> Sequence[Parameter]:
@@ -153,12 +157,13 @@ class _GlucoseModel(CompiledModel):
         return float(values[basal].mean())
 
     def _excess_insulin(self, unit: Unit) -> Signal:
-        """I − Ib in µU/ml. With no sample up to the injection, insulin starts from basal."""
+        """I − Ib in µU/ml. Insulin is basal until the injection."""
         times, values = unit.inputs["insulin"]
         excess = (values - self._basal(unit, "insulin")) / (
             self.insulin_conversion if self.insulin_unit == "pmol/l" else 1
         )
-        return Signal(times, excess) if times[0] <= 0 else Signal(np.append(0.0, times), np.append(0.0, excess))
+        times, excess = times[times >= 0], excess[times >= 0]
+        return Signal(times, excess) if 0 in times else Signal(np.append(0.0, times), np.append(0.0, excess))
 
 
 class MinimalModel(_GlucoseModel):

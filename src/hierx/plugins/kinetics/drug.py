@@ -1,7 +1,7 @@
 """The settings and parameters that all pharmacokinetic models share."""
 
 from abc import abstractmethod
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Literal, NamedTuple
 
@@ -9,19 +9,23 @@ import numpy as np
 from pydantic import Field
 
 from hierx.core.contracts.parameter import Derived, Parameter
+from hierx.core.contracts.prior import Prior
 from hierx.core.contracts.unit import Unit
 from hierx.core.contracts.unit_model import Needs
 from hierx.core.messages import InputError
 from hierx.core.numerics.arrays import BoolArray, FloatArray
+from hierx.core.numerics.spread import rounded
 from hierx.plugins.kinetics.dosed import DosedModel
+from hierx.plugins.kinetics.scales import typical_values
 from hierx.plugins.kinetics.schedule import Dosing
 from hierx.plugins.priors import LogitNormal, LogNormal
 
 Route = Literal["intravenous", "oral", "zero_order"]
+PRIOR_SD = 1.5  # 95% of a default prior lies within a factor of 20 of its median
 
 
 def positive(name: str, median: float, sd: float = 3.0) -> Parameter:
-    """A log-scale parameter whose default prior has no bounds, so that it suits any units."""
+    """A log-scale parameter. This prior serves only where the data give no scale."""
     return Parameter(name, LogNormal(median=median, sd=sd))
 
 
@@ -82,6 +86,25 @@ class DrugModel(DosedModel):
                     "choose the `combined` or `additive` error model."
                 )
         return unit
+
+    def default_priors(self, units: Sequence[Unit]) -> Mapping[str, Prior]:
+        typical = self._typical_values(units)
+        return {
+            name: LogNormal(
+                median=rounded(typical[name]),
+                sd=1.0 if name == "tlag" else float(__import__("os").environ.get("SD" + name, PRIOR_SD)),
+            )
+            for name in self._names()
+            if 0 < typical.get(name, 0) < np.inf
+        }
+
+    def _typical_values(self, units: Sequence[Unit]) -> dict[str, float]:
+        return typical_values(units, self.scale)
+
+    def _flip_flop(self, units: Sequence[Unit]) -> list[dict[str, float]]:
+        """ka > cl / v, for one compartment. Swapping the two gives the same curve, unless a dose goes straight in."""
+        is_direct = any(dose.compartment == "central" for unit in units for dose in unit.doses)
+        return [{"ka": 1, "cl": -1, "v": 1}] if self.route == "oral" and not is_direct else []
 
     def _dosing(self, compartments: Sequence[str]) -> Dosing:
         return replace(super()._dosing(compartments), zero_order=self.route == "zero_order")

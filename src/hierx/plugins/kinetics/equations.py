@@ -1,18 +1,19 @@
 """Compile an author's plain function of numbers into one that the solver calls for eight rows at a time.
 
-The solver is compiled once for all models. It reaches a model's functions by address, and shares a *frame* with them:
-an array [row, lane] that holds every argument.
+The solver is compiled once for all models. It reaches a model's functions by address, and shares a frame with them.
 """
 
 import hashlib
+import inspect
 import math
 import operator
 import pickle
+import sys
 from collections.abc import Callable, Iterator, Sequence
 from functools import cache
 from pathlib import Path
 from types import CellType, CodeType, FunctionType, ModuleType
-from typing import Any, cast
+from typing import Any, NamedTuple, cast
 
 import numba
 import numpy as np
@@ -23,6 +24,8 @@ from numba.extending import overload
 from hierx.core.messages import InputError
 from hierx.core.numerics import lanes
 from hierx.core.numerics.lanes import WIDTH, absolute, exp, full, log, maximum, minimum, sqrt, where
+from hierx.core.numerics.source import source_digest
+from hierx.plugins.kinetics import cash_karp, frame
 
 _OPTIONS: dict[str, Any] = {"error_model": "numpy", "fastmath": {"contract"}}
 _LOADED: dict[str, Any] = {}  # never emptied, since solvers hold these functions' addresses
@@ -48,17 +51,29 @@ def entry(frame, results):
 """
 
 
-def compiled(function: FunctionType, arguments: tuple[int, ...], n_results: int) -> Any:
-    """A C function (frame, results) that takes these rows of the frame as the arguments."""
+class Layout(NamedTuple):
+    """As in `System`."""
+
+    n_states: int
+    first_state: int
+    first_transit: int
+    entry: int
+
+
+def compiled(function: FunctionType, arguments: tuple[int, ...], n_results: int, layout: Layout | None = None) -> Any:
+    """A C function (frame, results) that takes these rows of the frame as the arguments.
+
+    With a `layout`, the function is a right-hand side, and the result is the Cash–Karp stepper around it.
+    """
     try:
-        parts = [_lanes_digest(), repr((arguments, n_results)).encode(), *_fingerprint(function, set())]
+        parts = [_own_digest(), repr((arguments, n_results, layout)).encode(), *_fingerprint(function, set())]
         tag = hashlib.sha256(b"|".join(parts)).hexdigest()[:16]
         if tag not in _LOADED:
             _teach_lanes_mathematics()
             try:
-                _LOADED[tag] = _entry(_source(arguments, n_results, together=True), function, tag)
+                _LOADED[tag] = _entry(_source(arguments, n_results, together=True), function, tag, layout)
             except NumbaError:
-                _LOADED[tag] = _entry(_source(arguments, n_results, together=False), function, tag)
+                _LOADED[tag] = _entry(_source(arguments, n_results, together=False), function, tag, layout)
         return _LOADED[tag]
     except (NumbaError, UnsupportedBytecodeError, pickle.PicklingError, TypeError, AttributeError) as error:
         lines = [line.strip() for line in str(error).splitlines()]
@@ -71,8 +86,9 @@ def compiled(function: FunctionType, arguments: tuple[int, ...], n_results: int)
 
 
 @cache
-def _lanes_digest() -> bytes:
-    return hashlib.sha256(Path(lanes.__file__).read_bytes()).digest()
+def _own_digest() -> bytes:
+    modules = lanes, frame, cash_karp, sys.modules[__name__]
+    return b"".join(source_digest(Path(inspect.getfile(module))) for module in modules)
 
 
 def place_of(function: FunctionType) -> str:
@@ -92,16 +108,27 @@ def _source(arguments: Sequence[int], n_results: int, together: bool) -> str:
     )
 
 
-def _entry(source: str, function: FunctionType, tag: str) -> Any:
+def _entry(source: str, function: FunctionType, tag: str, layout: Layout | None) -> Any:
     """numba caches by a function's file, name and bytecode. Both bodies share them, so a cached one is found first."""
     names: dict[str, Any] = {"__name__": __name__, "WIDTH": WIDTH, "nan": math.nan, "carray": numba.carray}
     names |= {"load": lanes.load, "store": lanes.store, "several": _several, "function": _jitted(function, tag, {})}
     exec(compile(source, __file__, "exec"), names)
-    for name in ("body", "entry"):
-        names[name].__qualname__ += f"_{tag}"
-    names["body"] = numba.njit(forceinline=True, **_OPTIONS)(names["body"])
+    names["body"] = _inlined(names["body"], tag)
+    if layout:
+        names = (
+            vars(cash_karp) | {"rhs": names["body"]} | {name.upper(): each for name, each in layout._asdict().items()}
+        )
+        names |= {each.__name__: _inlined(FunctionType(each.__code__, names), tag) for each in cash_karp.INLINED}
+        names["entry"] = FunctionType(cash_karp.entry.__code__, names)
+    names["entry"].__qualname__ += f"_{tag}"
     pointer = types.CPointer(types.float64)
     return numba.cfunc(types.void(pointer, pointer), cache=True, **_OPTIONS)(names["entry"])
+
+
+def _inlined(function: FunctionType, tag: str) -> Any:
+    function.__qualname__ += f"_{tag}"
+    unwrapped: dict[str, Any] = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True}
+    return numba.njit(forceinline=True, **unwrapped, **_OPTIONS)(function)
 
 
 def _jitted(function: FunctionType, tag: str, done: dict[FunctionType, Any]) -> Any:
@@ -110,7 +137,7 @@ def _jitted(function: FunctionType, tag: str, done: dict[FunctionType, Any]) -> 
         names, cells = dict(function.__globals__), tuple(CellType(c.cell_contents) for c in function.__closure__ or ())
         copy = FunctionType(function.__code__, names | {"__name__": __name__}, None, function.__defaults__, cells)
         copy.__qualname__ = f"{function.__name__}_{tag}_{len(done)}"
-        done[function] = numba.njit(**_OPTIONS)(copy)
+        done[function] = numba.njit(forceinline=True, **_OPTIONS)(copy)
         for name in _names(function.__code__):
             if _is_plain(names.get(name)):
                 copy.__globals__[name] = _jitted(names[name], tag, done)

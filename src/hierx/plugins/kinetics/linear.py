@@ -1,6 +1,6 @@
 """One, two and three compartments with linear elimination."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import ClassVar, Literal, NamedTuple
 
 import numpy as np
@@ -34,7 +34,6 @@ MODE_RATE, MODE_WEIGHT = range(2)
 class Form(NamedTuple):
     compartments: int
     ka: int  # its place among the parameters, or ABSENT
-    ordered: bool
     scale: float
 
 
@@ -46,7 +45,7 @@ class _Linear(DrugModel):
 
     def _form(self) -> Form:
         ka = 2 * self.compartments if self.route == "oral" else ABSENT
-        return Form(self.compartments, ka, getattr(self, "ordered_rates", False), self.scale)
+        return Form(self.compartments, ka, self.scale)
 
     def bind(self, units: Sequence[Unit]) -> Batch:
         timing = self._timing()
@@ -74,8 +73,11 @@ class OneCompartment(_Linear):
 
     kind: Literal["one_compartment"] = "one_compartment"
     ordered_rates: bool = True
-    """Require ka > cl / v on the oral route, since swapping the two gives the same curve."""
+    """Where the data cannot tell ka from cl / v, give the answer in which ka is the larger."""
     compartments = 1
+
+    def orderings(self, units: Sequence[Unit]) -> Sequence[Mapping[str, float]]:
+        return self._flip_flop(units) if self.ordered_rates else ()
 
 
 class TwoCompartment(_Linear):
@@ -90,8 +92,11 @@ class ThreeCompartment(_Linear):
 
     kind: Literal["three_compartment"] = "three_compartment"
     ordered_rates: bool = True
-    """Require q / v2 > q3 / v3, since swapping the peripheral compartments gives the same curve."""
+    """Swapping the peripheral compartments gives the same curve, so give the answer with q / v2 > q3 / v3."""
     compartments = 3
+
+    def orderings(self, units: Sequence[Unit]) -> Sequence[Mapping[str, float]]:
+        return [{"q": 1, "v2": -1, "q3": -1, "v3": 1}] if self.ordered_rates else ()
 
 
 @inlined
@@ -105,7 +110,7 @@ def _rotate(a: Lanes, b: Lanes, link: Lanes) -> tuple[Lanes, Lanes, Lanes, Lanes
 
 @inner
 def _find_modes(form: Form, theta: FloatArray, unit: int, row: int, modes: FloatArray) -> None:
-    """Each mode's rate and its weight in the concentration, which is NaN where the rates are out of order.
+    """Each mode's rate and its weight in the concentration.
 
     In units of √volume the rate matrix is symmetric, so Jacobi rotations stay accurate where rates coincide.
     Its diagonal is a, b, c, and its links are ab, ac, bc. The rotations turn (1, 0, 0) into x, y, z, whose squares
@@ -114,10 +119,7 @@ def _find_modes(form: Form, theta: FloatArray, unit: int, row: int, modes: Float
     per_volume = 1.0 / load(theta, (unit, 1, row))
     elimination, total = load(theta, (unit, 0, row)) * per_volume, form.scale * per_volume
     a, b, c, x, y, z = elimination, full(np.inf), full(np.inf), full(1.0), full(0.0), full(0.0)
-    if form.compartments == 1:
-        if form.ordered and form.ka != ABSENT:
-            total = where(load(theta, (unit, form.ka, row)) > elimination, total, np.nan)
-    else:
+    if form.compartments > 1:
         out, b = load(theta, (unit, 2, row)) * per_volume, load(theta, (unit, 2, row)) / load(theta, (unit, 3, row))
         a, ab, product = a + out, sqrt(out * b), elimination * b
         if form.compartments == 2:
@@ -126,8 +128,6 @@ def _find_modes(form: Form, theta: FloatArray, unit: int, row: int, modes: Float
         else:
             out, c = load(theta, (unit, 4, row)) * per_volume, load(theta, (unit, 4, row)) / load(theta, (unit, 5, row))
             a, ac, bc, product = a + out, sqrt(out * c), full(0.0), product * c
-            if form.ordered:
-                total = where(b > c, total, np.nan)
             for _ in range(12):  # rotate one pair, then move the next pair into its place
                 a, b, cosine, sine = _rotate(a, b, ab)
                 a, b, c = b, c, a

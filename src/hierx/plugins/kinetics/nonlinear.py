@@ -1,6 +1,5 @@
 """The one-compartment drug models that need an ODE solver."""
 
-import math
 from collections.abc import Mapping, Sequence
 from typing import ClassVar, Literal
 
@@ -55,16 +54,14 @@ class MichaelisMenten(_DrugOde):
         return -ka * depot, ka * depot - vmax * central / (km * v / scale + abs(central))
 
 
-def _start(cl: float, v: float, ka: float, ordered_rates: float) -> float:
-    """No drug; or NaN, which rejects the row before any solving, where the rates are out of order."""
-    return math.nan if ordered_rates and 0 < ka <= cl / v else 0.0
-
-
 class _FirstOrder(_DrugOde):
     route: Route = "oral"
     """How a dose enters: directly, from a depot at the rate `ka`, or evenly over the time `duration`."""
     ordered_rates: bool = True
-    """Require ka > cl / v on the oral route, since swapping the two gives the same curve."""
+    """Where the data cannot tell ka from cl / v, give the answer in which ka is the larger."""
+
+    def orderings(self, units: Sequence[Unit]) -> Sequence[Mapping[str, float]]:
+        return self._flip_flop(units) if self.ordered_rates else ()
 
     def derived(self, theta: FloatArray, unit: Unit) -> Sequence[Derived]:
         return [Derived("half_life", np.log(2) * theta[:, 1] / theta[:, 0]), *self._area(theta, unit)]
@@ -79,10 +76,6 @@ class Transit(_FirstOrder):
 
     def _disposition(self) -> Sequence[Parameter]:
         return [CL, V]
-
-    @staticmethod
-    def initial(cl: float, v: float, ka: float, ordered_rates: float) -> tuple[float, ...]:
-        return 0.0, _start(cl, v, ka, ordered_rates)
 
     @staticmethod
     def rhs(depot: float, central: float, cl: float, v: float, ka: float) -> tuple[float, ...]:
@@ -102,9 +95,13 @@ class Turnover(_FirstOrder):
         imax = Parameter("imax", LogitNormal(median=0.8, sd=2.0), "logit")
         return [CL, V, positive("r0", 30.0), positive("kout", 0.1, 2.0), positive("ic50", 1.0), imax]
 
+    def _typical_values(self, units: Sequence[Unit]) -> dict[str, float]:
+        highest = [unit.values[unit.endpoints == 1].max() for unit in units if unit.endpoints.any()]
+        return super()._typical_values(units) | ({"r0": float(np.median(highest))} if highest else {})
+
     @staticmethod
-    def initial(cl: float, v: float, ka: float, ordered_rates: float, r0: float) -> tuple[float, ...]:
-        return 0.0, _start(cl, v, ka, ordered_rates), r0
+    def initial(r0: float) -> tuple[float, ...]:
+        return 0.0, 0.0, r0
 
     @staticmethod
     def rhs(

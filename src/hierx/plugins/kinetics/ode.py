@@ -3,7 +3,7 @@
 import inspect
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
 import numpy as np
 from pydantic import Field, FiniteFloat
@@ -14,9 +14,9 @@ from hierx.core.messages import InputError, choices
 from hierx.core.numerics import lanes
 from hierx.core.numerics.arrays import FloatArray
 from hierx.plugins.compiled import batch_of
-from hierx.plugins.kinetics.cash_karp import RESULTS, TIME, System
 from hierx.plugins.kinetics.dosed import DosedModel, dose_error
-from hierx.plugins.kinetics.equations import compiled, place_of
+from hierx.plugins.kinetics.equations import Layout, compiled, place_of
+from hierx.plugins.kinetics.frame import MAX_STEPS, RESULTS, TIME, TOLERANCE, System
 from hierx.plugins.kinetics.schedule import Dosing
 from hierx.plugins.kinetics.solver import MATRIX, Wiring, solve
 from hierx.plugins.kinetics.stiff import StiffSolver
@@ -47,7 +47,7 @@ class OdeModel(DosedModel):
     start_time: FiniteFloat | None = None
     """When the states have their initial values. By default, at each unit's first dose, sample or input."""
     tolerance: float = Field(1e-7, ge=1e-12, le=1e-3)
-    """The relative error allowed in one step of the ODE solver."""
+    """The relative error allowed in one step. Unless it is stated, a population fit may allow more, and checks that."""
     max_steps: int = Field(10_000, ge=1, le=1_000_000)
     """The most steps that a solver may take between two events. Past it, the draw is rejected."""
 
@@ -75,6 +75,10 @@ class OdeModel(DosedModel):
             raise refusal(unit, f"time {first:g} is before `start_time`. Lower that, or ignore the row.")
         return unit
 
+    def coarser(self) -> Sequence[Self]:
+        tolerances = () if "tolerance" in self.model_fields_set else (1e-4, 1e-5)
+        return [self.model_copy(update={"tolerance": each}) for each in tolerances]
+
     def cost(self) -> float:
         return 2000.0
 
@@ -94,10 +98,18 @@ class OdeModel(DosedModel):
             names.index("mtt") if self._transits() else ABSENT,
         )
         first_state = rows[self.states[0]]
-        frame = lanes.filled(0.0, first_state + n_states, lanes.WIDTH)
-        work = lanes.filled(0.0, MATRIX + n_states, n_states, lanes.WIDTH)
+        buffer = lanes.filled(0.0, first_state + (1 + MATRIX + n_states) * n_states, lanes.WIDTH)
+        frame, work = (
+            buffer[: first_state + n_states],
+            buffer[first_state + n_states :].reshape(-1, n_states, lanes.WIDTH),
+        )
+        frame[TOLERANCE], frame[MAX_STEPS] = self.tolerance, self.max_steps
+        rhs, outputs, initial = self._addresses()
+        stepper = _address(type(self).rhs, rows, n_own, Layout(n_states, first_state, first_transit, entry))
         layout = (self._first_value(), first_state, n_own, first_transit, entry)
-        stiff = StiffSolver(System(*self._addresses(), 0, *layout, self.max_steps, self.tolerance), frame, work)
+        stiff = StiffSolver(
+            System(rhs, stepper, outputs, initial, 0, *layout, self.max_steps, self.tolerance), frame, work
+        )
         timetable = pack(self._dosing(compartments), units, len(targets), fixed=False)
         solved = batch_of(solve, units, timetable, stiff.system, wiring, frame, work)
 
@@ -152,7 +164,7 @@ def _arguments(function: Any) -> Sequence[str]:
     return code.co_varnames[: code.co_argcount]
 
 
-def _address(function: Any, rows: Mapping[str, int], n_results: int) -> int:
+def _address(function: Any, rows: Mapping[str, int], n_results: int, layout: Layout | None = None) -> int:
     if function is None:
         return 0
     function = getattr(function, "py_func", function)
@@ -163,4 +175,4 @@ def _address(function: Any, rows: Mapping[str, int], n_results: int) -> int:
             remedy = "Leave it out, and take a setting by its name." if name == "self" else choices(name, rows)
             raise InputError(f"{place_of(function)} takes {name!r}, which the model cannot supply. {remedy}")
     arguments = tuple(rows[name] for name in _arguments(function))
-    return int(compiled(function, arguments, n_results).address)
+    return int(compiled(function, arguments, n_results, layout).address)

@@ -7,10 +7,10 @@ import numpy as np
 from hierx.core.numerics.arrays import FloatArray, IntArray
 from hierx.core.numerics.compiler import inner, kernel
 from hierx.core.numerics.lanes import WIDTH, Lanes, absolute, any_lane, full, load, maximum, store, where
-from hierx.plugins.kinetics import cash_karp
-from hierx.plugins.kinetics.cash_karp import (
+from hierx.plugins.kinetics.frame import (
     COMMON_FLOOR,
     INFLOW,
+    N_SLOTS,
     PEAK,
     RESULTS,
     STATE,
@@ -41,7 +41,7 @@ from hierx.plugins.kinetics.timetable import (
     optional,
 )
 
-GUESS, IMAGE, SIZE, CHANGE, MATRIX = range(cash_karp.N_SLOTS, cash_karp.N_SLOTS + 5)  # further slots of `work`
+GUESS, IMAGE, SIZE, CHANGE, MATRIX = range(N_SLOTS, N_SLOTS + 5)  # further slots of `work`
 MAX_NEWTON_STEPS = 25
 NUDGE = 1e-4  # for finite differences, as a share of a state's size
 

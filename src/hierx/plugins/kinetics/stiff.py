@@ -8,18 +8,19 @@ import numpy as np
 from hierx.core.numerics.arrays import FloatArray
 from hierx.core.numerics.compiler import allocating
 from hierx.core.numerics.lanes import store
-from hierx.plugins.kinetics.cash_karp import (
+from hierx.plugins.kinetics.frame import (
     COMMON_FLOOR,
     INFLOW,
+    LENGTH,
     OWN_FLOOR,
     PEAK,
     SLOPES,
+    START,
     STATE,
-    STIFF_FOR,
-    STIFF_FROM,
     TIME,
     System,
-    find_slopes,
+    add_transits,
+    call,
 )
 
 MARGIN = 0.02  # LSODA needs a tighter tolerance than Cash–Karp for the same accuracy
@@ -42,7 +43,7 @@ class StiffSolver:
 
     def _serve(self, *_: int) -> None:
         try:
-            for lane in np.flatnonzero(self._frame[STIFF_FOR] > 0).tolist():
+            for lane in np.flatnonzero(self._frame[LENGTH] > 0).tolist():
                 self._work[STATE, :, lane] = np.nan if self._raised else self._solve(lane)
         except BaseException as error:
             self._raised = error
@@ -58,11 +59,11 @@ class StiffSolver:
                 path = odeint(
                     _slopes,
                     work[STATE, :, lane],
-                    [0.0, frame[STIFF_FOR, lane]],
+                    [0.0, frame[LENGTH, lane]],
                     args=(tuple(system), frame, work, lane),
                     rtol=tolerance,
                     atol=tolerance * (OWN_FLOOR * peak + COMMON_FLOOR * largest),
-                    tcrit=[frame[STIFF_FOR, lane]],
+                    tcrit=[frame[LENGTH, lane]],
                     mxstep=system.max_steps,
                 )
             except ODEintWarning:
@@ -75,10 +76,11 @@ def _slopes(
     states: FloatArray, elapsed: float, system: System, frame: FloatArray, work: FloatArray, lane: int
 ) -> FloatArray:
     system = System(*system)  # a plain tuple is the quicker to pass
-    store(frame, TIME, frame[STIFF_FROM, lane] + elapsed)
+    store(frame, TIME, frame[START, lane] + elapsed)
     for state in range(states.size):
         store(frame, system.first_state + state, states[state])
-    find_slopes(system, frame, work, SLOPES)
+    call(system.rhs, frame, work[SLOPES])
+    add_transits(frame, work[SLOPES], system.first_state, system.first_transit, system.entry)
     slopes = np.empty(states.size)
     for state in range(states.size):
         slopes[state] = work[SLOPES, state, lane] + work[INFLOW, state, lane]

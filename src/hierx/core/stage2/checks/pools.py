@@ -18,7 +18,7 @@ PROBES = 4  # of the likelihood, for each look and chain
 
 @dataclass(frozen=True, eq=False)
 class PoolChecks:
-    """One entry for each unit; NaN for one that is not pooled."""
+    """One entry for each unit; NaN where they are not pooled."""
 
     draws: FloatArray
     effective: FloatArray  # effective draws under the population, over all chains
@@ -46,7 +46,7 @@ def check_pools(chains: Chains) -> PoolChecks:
         weigh(packed, chains.state, shares, log_totals)
         if cohort.model.has_likelihood:
             surprise = np.fmax(surprise, _probe(chains, log_totals + log_scales[:, None]))
-    for unit in np.flatnonzero(~chains.scheme.exact).tolist():
+    for unit in range(len(cohort)):
         own = slice(packed.starts[unit], packed.starts[unit + 1])
         share = shares[own] / LOOKS
         present = packed.rows[own, 0] > -np.inf
@@ -67,7 +67,7 @@ def _probe(chains: Chains, log_mean_weight: FloatArray) -> FloatArray:
     z = [state.units[Z]] + [np.empty_like(state.units[Z]) for _ in range(PROBES)]
     corrections = np.zeros((PROBES + 1, len(cohort), WIDTH))
     for proposal, correction in zip(z[1:], corrections[1:], strict=True):
-        propose_from_population(state, chains.has_residual, proposal, correction)
+        propose_from_population(state, chains.everyone, chains.has_residual, proposal, correction)
     rows, population = np.concatenate(z, axis=2), -corrections.transpose(1, 0, 2)
     fit = cohort.bind_likelihood(np.arange(len(cohort)))(rows, chains.prior_weights).reshape(population.shape)
     prior = cohort.model.space.decode(rows, chains.modelled.astype(float))[1].reshape(population.shape)

@@ -4,9 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from hierx.core.model.model import Model
 from hierx.core.numerics.arrays import BoolArray, FloatArray
-from hierx.core.numerics.lanes import WIDTH
 from hierx.core.stage2.chains import Scheme
 from hierx.core.stage2.checks.pools import PoolChecks
 from hierx.core.stage2.cohort import Cohort
@@ -16,7 +14,7 @@ BIAS_MARGIN = 60  # the bias common to all chains goes as √units / effective d
 MAX_DOUBLINGS = 7
 MAX_STORED = 8_000_000  # draws in one fit, over all units
 DRAW_COST, MOVE_COST, CALL_COST = 220, 25, 3000  # nanoseconds for each row, besides the model's own
-EXACT_SHARE = 0.25  # past this share of exact units all become exact, which also lets small SDs mix
+EXACT_ROWS = 20  # of each unit's likelihood, for each effective draw
 
 
 def least_typical(n_units: int) -> float:
@@ -25,7 +23,7 @@ def least_typical(n_units: int) -> float:
 
 
 def typical(effective: FloatArray) -> float:
-    """The harmonic mean, in which an exact unit (NaN) counts as having endless draws."""
+    """The harmonic mean. Exact units (NaN) count as having endless draws."""
     return float(effective.size / max(np.nansum(1 / effective), 1e-300))
 
 
@@ -39,43 +37,25 @@ def is_sound(checks: PoolChecks, wanted: float, slack: float = 1.0) -> bool:
     return not weak_units(checks, slack).any() and typical(checks.effective) >= wanted * slack
 
 
-def exact_cost(model: Model, n_parameters: int, target_ess: int) -> float:
-    """What the exact sampler costs for each unit, counted in pool draws."""
-    rows = WIDTH * (200 + 0.7 * target_ess) * (2 + n_parameters)
-    return rows * _exact_row(model) / (model.plugin.cost() + DRAW_COST)
+def with_more_draws(scheme: Scheme, checks: PoolChecks, cohort: Cohort, wanted: float) -> Scheme | None:
+    """Each pool doubled until it has the effective draws wanted, if the limits allow any of that."""
+    with np.errstate(divide="ignore"):
+        more = np.maximum(np.ceil(np.log2(0.8 * wanted / checks.effective)), weak_units(checks))
+    doublings = np.minimum(scheme.doublings + np.maximum(more, not more.any()), MAX_DOUBLINGS).astype(np.int64)
+    stored = np.array([fit.draws for fit in cohort.fits]) @ 2.0**doublings
+    return (
+        replace(scheme, doublings=doublings) if (doublings > scheme.doublings).any() and stored <= MAX_STORED else None
+    )
 
 
-def _exact_row(model: Model) -> float:
-    return model.plugin.cost() + MOVE_COST + CALL_COST * model.is_looped
-
-
-def repaired(scheme: Scheme, checks: PoolChecks, cohort: Cohort, wanted: float, budget: float) -> Scheme | None:
-    """The cheapest scheme on which the typical pool has the effective draws wanted, or None if there is none.
-
-    `budget` is the `exact_cost`, or infinite where no unit may be exact. Draws serve other populations too, so a
-    unit's pool may cost twice that.
-    """
-    base_cost, base_draws = np.array([(fit.drawn, fit.draws) for fit in cohort.fits]).T
-    effective, may_be_exact = np.nan_to_num(checks.effective, nan=np.inf), np.isfinite(budget)
+def beats_exact(scheme: Scheme, checks: PoolChecks, cohort: Cohort, target_ess: int) -> bool:
+    """Whether drawing these pools costs less than moving the units exactly, and will do."""
     # With a handful of effective draws, the rest of the posterior lies beyond the pool, and doubling gains little.
-    hopeless = checks.hidden_mass | (effective < LEAST_EFFECTIVE / 4)
-    # The cheaper the likelihood, the less is saved by keeping the other units pooled.
-    most_exact = EXACT_SHARE * _exact_row(cohort.model) / (_exact_row(cohort.model) + DRAW_COST)
-    for floor in LEAST_EFFECTIVE * 1.5 ** np.arange(1, 30):
-        with np.errstate(divide="ignore"):
-            more = np.maximum(np.ceil(np.log2(floor / effective)), weak_units(checks))
-        doublings = scheme.doublings + more.astype(np.int64)
-        exact = scheme.exact | (
-            may_be_exact & (hopeless | (doublings > MAX_DOUBLINGS) | (base_cost * (2.0**doublings - 1) > 2 * budget))
-        )
-        doublings = np.where(exact, 0, np.minimum(doublings, MAX_DOUBLINGS))
-        cost = np.where(exact, budget, base_cost * (2.0**doublings - 1))
-        if exact.mean() > most_exact or cost.mean() > 0.7 * budget or base_draws @ 2.0**doublings > MAX_STORED:
-            break
-        if typical(np.where(exact, np.nan, effective * 2.0 ** (doublings - scheme.doublings))) >= 1.1 * wanted:
-            changed = (exact != scheme.exact).any() or (doublings != scheme.doublings).any()
-            return replace(scheme, exact=exact, doublings=doublings) if changed else None
-    return Scheme.uniform(len(cohort), exact=True) if may_be_exact else None
+    if checks.hidden_mass.any() or checks.effective.min() < LEAST_EFFECTIVE / 4:
+        return False
+    model, draws = cohort.model, np.mean([fit.drawn for fit in cohort.fits] * (2.0**scheme.doublings - 1))
+    exact = EXACT_ROWS * (target_ess + 300) * (model.plugin.cost() + MOVE_COST + CALL_COST * model.is_looped)
+    return bool(draws * (model.plugin.cost() + DRAW_COST) < exact)
 
 
 def enlarged(scheme: Scheme, cohort: Cohort, doublings: int) -> Scheme:

@@ -1,4 +1,4 @@
-"""Move units with the likelihood itself. Each move writes a proposal; `accept_units` accepts or rejects it."""
+"""Move units by their likelihood. Each move writes a proposal for the `chosen` units, and `accept_units` decides."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -9,30 +9,22 @@ from hierx.core.numerics.arrays import BoolArray, FloatArray, IntArray
 from hierx.core.numerics.compiler import allocating
 from hierx.core.numerics.lanes import WIDTH, exp, full, load, log, normal, sqrt, store, total, uniform, where
 from hierx.core.numerics.mixture import Mixture, density, draw_component
-from hierx.core.numerics.student import chi_square, factorise, freedom_for, solve_lower, solve_upper
+from hierx.core.numerics.student import chi_square, freedom_for
+from hierx.core.stage2.moves.laplace import Laplace
+from hierx.core.stage2.moves.whitening import population_precision, shift_whitened, whiten
 from hierx.core.stage2.state import (
-    EXACT,
     MEAN,
     OFFSET,
     ROOT_PRECISION,
     State,
     Z,
     half_distance,
-    inverse_correlation,
     standardise,
 )
 
 
-class Laplace(NamedTuple):
-    """A normal approximation to each unit's likelihood: slope · d − ½ d′ curvature d, with d = z − centre."""
-
-    centre: FloatArray  # [unit, parameter]
-    slope: FloatArray
-    curvature: FloatArray  # [unit, parameter, parameter]
-
-
 class MixtureProposals(NamedTuple):
-    """Each unit's stage-1 posterior over some parameters, as mixtures of one size."""
+    """Some units' posteriors over some parameters, as mixtures of one size."""
 
     parameters: IntArray
     weights: FloatArray  # [unit, component]
@@ -59,55 +51,44 @@ class MixtureProposals(NamedTuple):
 
 @allocating
 def propose_nearby(
-    state: State, laplace: Laplace, free: IntArray, step_size: FloatArray, z: FloatArray, correction: FloatArray
+    state: State,
+    chosen: IntArray,
+    laplace: Laplace,
+    free: IntArray,
+    step_size: FloatArray,
+    z: FloatArray,
+    correction: FloatArray,
 ) -> None:
     """A step that leaves intact a t fitted to Laplace approximation × population. At size 1 it is independent."""
     units, stream, size = state.units, state.stream, free.size
-    factor, vectors = np.empty((size, size, WIDTH)), np.empty((3, size, WIDTH))
-    inverse_sd, residuals, whitened = vectors[0], vectors[1], vectors[2]
+    precision, factor, whitened = np.empty((size, size, WIDTH)), np.empty((size, size, WIDTH)), np.empty((size, WIDTH))
+    population_precision(state, free, precision)
     freedom = freedom_for(size)
-    for unit in range(z.shape[0]):
-        if state.role[unit] != EXACT:
+    for unit in chosen:
+        for other in range(z.shape[1]):
+            store(z, (unit, other), load(units, (Z, unit, other)))
+        if not state.present[unit]:
             continue
-        for i in range(size):
-            store(inverse_sd, i, load(units, (ROOT_PRECISION, unit, free[i])) * load(state.inverse_sd, free[i]))
-            mean = load(units, (MEAN, unit, free[i])) + load(units, (OFFSET, unit, free[i]))
-            store(residuals, i, load(inverse_sd, i) * (load(units, (Z, unit, free[i])) - mean))
-        # With precision L L′ and gradient g at the current point, that point whitens to −L⁻¹ g.
-        for i in range(size):
-            descent = full(-laplace.slope[unit, free[i]])
-            for other in range(z.shape[1]):
-                descent += laplace.curvature[unit, free[i], other] * (
-                    load(units, (Z, unit, other)) - laplace.centre[unit, other]
-                )
-            for j in range(size if state.whitener.size else i + 1):
-                value = full(laplace.curvature[unit, free[i], free[j]])
-                if i == j or state.whitener.size:
-                    coupling = inverse_correlation(state.whitener, free[i], free[j]) * load(inverse_sd, i)
-                    descent += coupling * load(residuals, j)
-                    value += coupling * load(inverse_sd, j)
-                store(factor, (i, j), value)
-            store(whitened, i, descent)
-        factorise(factor)
-        before, after = solve_lower(factor, whitened), full(0.0)
+        before, after = whiten(state, laplace, free, precision, unit, units[Z], factor, whitened), full(0.0)
         stretch = step_size[unit] * sqrt((freedom + before) / chi_square(size + freedom, stream))
         for i in range(size):
             value = np.sqrt(1 - step_size[unit] ** 2) * load(whitened, i) + stretch * normal(stream)
             after += value * value
             store(whitened, i, value - load(whitened, i))
-        solve_upper(factor, whitened)
-        for other in range(z.shape[1]):
-            store(z, (unit, other), load(units, (Z, unit, other)))
-        for i in range(size):
-            store(z, (unit, free[i]), load(z, (unit, free[i])) + load(whitened, i))
+        shift_whitened(factor, whitened, free, unit, z)
         store(correction, unit, 0.5 * (freedom + size) * log((freedom + after) / (freedom + before)))
 
 
 @allocating
 def propose_from_mixture(
-    state: State, mixtures: MixtureProposals, or_population: bool, z: FloatArray, correction: FloatArray
+    state: State,
+    chosen: IntArray,
+    mixtures: MixtureProposals,
+    or_population: bool,
+    z: FloatArray,
+    correction: FloatArray,
 ) -> None:
-    """A fresh draw of some parameters from the unit's stage-1 mixture, which can cross between modes.
+    """A fresh draw of some parameters from the unit's mixture, which can cross between modes.
 
     With `or_population`, z holds draws from the population, and half of them are kept. That mixture can leave a mode
     that the population makes improbable for one that the unit's own data do.
@@ -116,15 +97,15 @@ def propose_from_mixture(
     units, stream, current = state.units, state.stream, state.units[Z]
     point, work = np.empty((parameters.size, WIDTH)), np.empty((1, parameters.size + 2, WIDTH))
     residuals, densities = np.empty((z.shape[1], WIDTH)), np.empty((2, WIDTH))
-    for unit in range(z.shape[0]):
-        if state.role[unit] != EXACT:
+    for place, unit in enumerate(chosen):
+        if not state.present[unit]:
             continue
         store(point, 0, uniform(stream))
-        chance, component = point[0, 0] - weights[unit, 0], 0
+        chance, component = point[0, 0] - weights[place, 0], 0
         while chance > 0 and component < weights.shape[1] - 1:
             component += 1
-            chance -= weights[unit, component]
-        draw_component(means[unit, component], factors[unit, component], stream, point, np.int64(0))
+            chance -= weights[place, component]
+        draw_component(means[place, component], factors[place, component], stream, point, np.int64(0))
         kept = uniform(stream) < 0.5 * or_population
         for i in range(parameters.size):
             store(point, i, where(kept, load(z, (unit, parameters[i])), load(point, i)))
@@ -141,7 +122,7 @@ def propose_from_mixture(
                 peak *= load(units, (ROOT_PRECISION, unit, own)) * load(state.inverse_sd, own) * (2 * np.pi) ** -0.5
                 if state.whitener.size:
                     peak *= load(state.whitener, (own, own))
-            value = density(means[unit], factors[unit], heights[unit], point, np.int64(0), work)
+            value = density(means[place], factors[place], heights[place], point, np.int64(0), work)
             if or_population:
                 standardise(units, state.inverse_sd, unit, at, residuals)
                 value += peak * exp(-half_distance(state.whitener, residuals))
@@ -150,11 +131,13 @@ def propose_from_mixture(
 
 
 @allocating
-def propose_from_population(state: State, has_residual: BoolArray, z: FloatArray, correction: FloatArray) -> None:
+def propose_from_population(
+    state: State, chosen: IntArray, has_residual: BoolArray, z: FloatArray, correction: FloatArray
+) -> None:
     """A fresh draw from the population, of each parameter that has a residual."""
     units, whitener = state.units, state.whitener
     residuals = np.empty((z.shape[1], WIDTH))
-    for unit in range(z.shape[0]):
+    for unit in chosen:
         standardise(units, state.inverse_sd, unit, units[Z], residuals)
         before = half_distance(whitener, residuals)
         for i in range(z.shape[1]):
@@ -174,13 +157,19 @@ def propose_from_population(state: State, has_residual: BoolArray, z: FloatArray
 
 @allocating
 def accept_units(
-    state: State, z: FloatArray, log_likelihood: FloatArray, correction: FloatArray, step_size: FloatArray, adapt: float
+    state: State,
+    chosen: IntArray,
+    z: FloatArray,
+    log_likelihood: FloatArray,
+    correction: FloatArray,
+    step_size: FloatArray,
+    adapt: float,
 ) -> None:
-    """Metropolis–Hastings for each exact unit. `correction` is log q(current) / q(proposed). A NaN ratio rejects."""
+    """Metropolis–Hastings for each unit. `correction` is log q(current) / q(proposed). A NaN ratio rejects."""
     units, residuals = state.units, np.empty((z.shape[1], WIDTH))
     current = units[Z]
-    for unit in range(z.shape[0]):
-        if state.role[unit] != EXACT:
+    for unit in chosen:
+        if not state.present[unit]:
             continue
         ratio = load(log_likelihood, unit) - load(state.log_likelihood, unit) + load(correction, unit)
         standardise(units, state.inverse_sd, unit, current, residuals)

@@ -32,7 +32,7 @@ class Hierarchy:
     """Nested levels make one tree. Crossed levels make several, each updated given the others."""
 
     def __init__(self, design: ParameterDesign, state: State, rng: np.random.Generator) -> None:
-        self.design, self._rng = design, rng
+        self.design = design
         regression, z = design.regression, state.units[Z, :, design.index]
         n_units, n_params = state.units.shape[1:3]
         self.first_coefficient = RESIDUAL_SD + 1 + len(design.levels)
@@ -43,7 +43,7 @@ class Hierarchy:
         # Chains start apart: each from its own draw of the units, with SDs scattered around their spread.
         centres = np.median(z - regression.offset[:, None], axis=0)
         self.centre = float(np.median(centres))
-        lower, upper = np.quantile(z, [0.16, 0.84])
+        lower, upper = np.quantile(z - regression.offset[:, None], [0.16, 0.84])
         self.spread = float(upper - lower) / 2 or float(z.std()) or 1.0
         allowed = design.sd_prior.quantile(np.array([1e-9, 0.99]))
         scatter = np.exp(rng.uniform(-1.5, 0.5, (1 + len(design.levels), WIDTH)))
@@ -88,6 +88,9 @@ class Hierarchy:
         table = Space([Parameter("sd", self.design.sd_prior)]).table
         steps = np.full((5, len(run) + 2), 0.3)
         steps[:, -1] = 1.0
+        typical = np.zeros(values.shape[1])
+        typical[INTERCEPT] = 1.0
+        typical[self.first_coefficient : self.first_flag] = self.design.regression.columns.mean(axis=1)
         return Tree(
             self.design.index,
             self.design.residual,
@@ -103,7 +106,13 @@ class Hierarchy:
             np.zeros((2, len(run) + 2)),
             lanes.filled(0.0, len(run) + 2, WIDTH),
             lanes.empty(n_params, WIDTH),
+            typical,
         )
+
+    @property
+    def is_flat(self) -> bool:
+        """Whether it has neither levels nor selection."""
+        return not (self.design.levels or self.design.regression.groups)
 
     def changing(self) -> list[FloatArray]:
         """The arrays that sweeps and `release` write to."""
@@ -116,25 +125,30 @@ class Hierarchy:
         if self.following is not None:
             self.following[masked] = self.held[masked]
 
-    def update(self, state: State, z: FloatArray, adapt: float, turn: int) -> None:
+    def update(self, state: State, rng: np.random.Generator, z: FloatArray, adapt: float, turn: int) -> None:
         """The Gibbs step, given the units. A parameter with no residual has none, as its units would pin it."""
         follow_often = self.following is not None and self.effort >= 1
         if not self.design.residual or (follow_often and turn % 2):
             return
         period = 4 if follow_often else round(2 / self.effort)  # the search costs more than all the rest
         for tree in self.trees:
-            begun = tree is self.trees[0] and turn % period == 0 and self._regress(state, self.held, GIBBS)
+            begun = tree is self.trees[0] and turn % period == 0 and self._regress(state, rng, self.held, GIBBS)
             moves.propose(tree, state, self.held, GIBBS, adapt, z, begun)
 
-    def _regress(self, state: State, pseudo: FloatArray, move: int) -> bool:
+    def _regress(self, state: State, rng: np.random.Generator, pseudo: FloatArray, move: int) -> bool:
         """Begin a move of the first tree with new coefficients, if there are any."""
         if self.search:
             moves.begin(self.trees[0], state, pseudo, move)
-            self.search.regress(state.stream, self._rng)
+            self.search.regress(state.stream, rng)
         return self.search is not None
 
     def move_non_centred(
-        self, state: State, z: FloatArray, adapt: float, evaluate: Callable[[FloatArray], FloatArray]
+        self,
+        state: State,
+        rng: np.random.Generator,
+        z: FloatArray,
+        adapt: float,
+        evaluate: Callable[[FloatArray], FloatArray],
     ) -> None:
         """The moves in which units follow their population, which let small SDs mix: `effort` rounds for each sweep."""
         if self.following is None:
@@ -154,7 +168,7 @@ class Hierarchy:
                 if self.search and tree is self.trees[0]:
                     plan.append(moves.NON_CENTRED_COEFFICIENTS)
                 for move in plan:
-                    begun = move == moves.NON_CENTRED_COEFFICIENTS and self._regress(state, self.following, move)
+                    begun = move == moves.NON_CENTRED_COEFFICIENTS and self._regress(state, rng, self.following, move)
                     moves.propose(tree, state, self.following, move, adapt, z, begun)
                     moves.accept(tree, state, self.following, move, adapt, z, evaluate(z))
 

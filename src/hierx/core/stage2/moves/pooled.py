@@ -1,6 +1,6 @@
 """Move units among their stored draws, where the likelihood cancels."""
 
-from collections.abc import Mapping
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -11,7 +11,7 @@ from hierx.core.numerics.arrays import FloatArray, IntArray
 from hierx.core.numerics.compiler import allocating, inlined, kernel
 from hierx.core.numerics.lanes import WIDTH, Lanes, exp, full, load, log, maximum, prefetch, store, uniform, where
 from hierx.core.stage1.pool import Pool
-from hierx.core.stage2.state import MEAN, OFFSET, POOLED, ROOT_PRECISION, State, Z, half_distance
+from hierx.core.stage2.state import MEAN, OFFSET, ROOT_PRECISION, State, Z, half_distance
 
 
 class Packed(NamedTuple):
@@ -28,17 +28,17 @@ class Packed(NamedTuple):
     scratch: FloatArray  # [3, parameter, chain]
 
 
-def pack(pools: Mapping[int, list[Pool]], n_units: int, table: PriorTable, replaced: IntArray) -> Packed:
+def pack(pools: Sequence[list[Pool]], table: PriorTable, replaced: IntArray) -> Packed:
     """`replaced` lists the parameters whose stage-1 prior gives way to the population."""
-    n_params = table.scales.size
+    n_units, n_params = len(pools), table.scales.size
     lengths = np.zeros(n_units, dtype=np.int64)
-    for unit, parts in pools.items():
+    for unit, parts in enumerate(pools):
         lengths[unit] = sum(part.lengths.reshape(-1, WIDTH).sum(axis=0) for part in parts).max()  # type: ignore[union-attr]
     starts = np.cumsum([n_units, *lengths])
     rows = np.zeros((starts[-1], 1 + n_params, WIDTH), dtype=np.float32)
     rows[:, 0] = -np.inf
     centres, log_offsets = np.zeros((n_units, n_params)), np.zeros(n_units)
-    for unit, parts in pools.items():
+    for unit, parts in enumerate(pools):
         base, cursor = parts[0], np.full(WIDTH, starts[unit])
         centres[unit] = base.centre
         log_offsets[unit] = base.log_weight_offset - np.log(sum(part.sizes.sum() for part in parts) / WIDTH)
@@ -113,8 +113,8 @@ def move_pooled(packed: Packed, state: State, n_proposals: int) -> None:
     rows, starts, scratch, whitener, stream = packed.rows, packed.starts, packed.scratch, state.whitener, state.stream
     residuals, units = scratch[2], state.units
     picks = np.empty(n_proposals + WIDTH)
-    for unit in range(state.role.size):
-        if state.role[unit] != POOLED:
+    for unit in range(state.present.size):
+        if not state.present[unit]:
             continue
         _aim(packed, state, unit)
         for proposal in range(0, n_proposals, WIDTH):
@@ -147,7 +147,7 @@ def weigh(packed: Packed, state: State, shares: FloatArray, log_totals: FloatArr
     """
     rows, starts, scratch, whitener = packed.rows, packed.starts, packed.scratch, state.whitener
     residuals, scores = scratch[2], np.empty((np.max(starts[1:] - starts[:-1]), WIDTH))
-    for unit in range(state.role.size):
+    for unit in range(state.present.size):
         _aim(packed, state, unit)
         first, length = starts[unit], starts[unit + 1] - starts[unit]
         top, mass = full(-1e300), full(0.0)

@@ -18,6 +18,7 @@ from hierx.core.numerics.compiler import inlined, inner, kernel
 from hierx.core.numerics.lanes import (
     WIDTH,
     Lanes,
+    any_lane,
     exp,
     full,
     load,
@@ -32,7 +33,6 @@ from hierx.core.numerics.lanes import (
     where,
 )
 from hierx.core.stage2.state import (
-    EXACT,
     MEAN,
     OFFSET,
     ROOT_PRECISION,
@@ -40,6 +40,7 @@ from hierx.core.stage2.state import (
     Z,
     half_distance,
     inverse_correlation,
+    keeps_order,
     standardise,
 )
 
@@ -77,6 +78,7 @@ class Tree(NamedTuple):
     tilts: FloatArray  # [slope or mean square of its shift, layer]: see `_untilt`; the last layer is the root
     shifts: FloatArray  # [layer, chain]: how far NON_CENTRED_SDS moves each SD's `_share`, then the root's innovation
     scratch: FloatArray  # [parameter, chain]
+    typical: FloatArray  # [row]: the weight of each of `values` in the units' mean z
 
 
 @inner
@@ -284,7 +286,7 @@ def accept(
         store(scratch, own, residual)
         ratio -= half_distance(state.whitener, scratch) - 0.5 * residual * residual
         judge = tree.links[unit, CLUSTER] if move == NON_CENTRED_GROUPS else root
-        if state.role[unit] == EXACT:
+        if state.present[unit]:
             old, new = load(units, (Z, unit, own)), load(z, (unit, own))
             estimate = load(nodes, (TARGET, unit)) + load(nodes, (BASE, unit))
             ratio += load(log_likelihood, unit) - load(state.log_likelihood, unit)
@@ -340,11 +342,28 @@ def _share(tree: Tree, sd: Lanes) -> Lanes:
 
 
 @inner
+def _hold_order(tree: Tree, state: State) -> None:
+    """Reject a proposal that takes the typical values out of order."""
+    nodes, root, change = tree.nodes, tree.starts[-1], full(0.0)
+    for row in range(tree.typical.size):
+        change += tree.typical[row] * (load(tree.values, (PROPOSED, row)) - load(tree.values, (CURRENT, row)))
+    for order in range(len(state.orderings)):
+        kept = keeps_order(load(state.margins, order), state.orderings[order, tree.parameter] * change)
+        for node in range(root + 1 if any_lane(~kept) else 0):
+            store(nodes, (LOG_RATIO, node), where(kept, load(nodes, (LOG_RATIO, node)), -1.0))
+    change = where(load(nodes, (LOG_RATIO, root)) > 0.0, change, 0.0)
+    for order in range(len(state.orderings)):
+        store(state.margins, order, load(state.margins, order) + state.orderings[order, tree.parameter] * change)
+
+
+@inner
 def _commit(tree: Tree, state: State, pseudo: FloatArray, move: int, z: FloatArray, log_likelihood: FloatArray) -> None:
     """Make the proposal current at every node whose LOG_RATIO is positive."""
     nodes, units, values, own, root = tree.nodes, state.units, tree.values, tree.parameter, tree.starts[-1]
     intercept = load(nodes, (VALUE, root))
     store(values, (PROPOSED, INTERCEPT), intercept + tree.constants[CENTRE])
+    if len(state.orderings):
+        _hold_order(tree, state)
     for row in range(values.shape[1]):
         store(
             values,

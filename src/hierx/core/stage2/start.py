@@ -1,0 +1,69 @@
+"""Starting values with no stage 1: one set of parameters is fitted to all the units, which then scatter around it."""
+
+import numpy as np
+
+from hierx.core.numerics.arrays import FloatArray
+from hierx.core.numerics.lanes import WIDTH
+from hierx.core.population.design import Design
+from hierx.core.stage2.cohort import Cohort
+
+CANDIDATES = 4 * WIDTH
+MOST_UNITS = 32  # in the common fit
+GENERATIONS = 60
+SCATTER = 0.3  # of the SD that the hyperprior, or the parameter's usual range, makes typical
+
+
+def population_start(cohort: Cohort, design: Design, rng: np.random.Generator) -> FloatArray:
+    """z[unit, parameter, draw]. Each draw starts from another candidate, so the chains start apart."""
+    model, n_units = cohort.model, len(cohort)
+    offsets = np.zeros((n_units, len(model.names), 1))
+    mean, sd = np.array([model.usual_range(index) for index in range(len(model.names))]).T[..., None]
+    scatter = np.minimum(sd, 1.0) / 4
+    for each in design.parameters:
+        offsets[:, each.index, 0] = each.regression.offset
+        if each.intercept[1] < sd[each.index]:
+            mean[each.index], sd[each.index] = each.intercept
+        if each.sd_terms:
+            scatter[each.index] = min(each.sd_prior.quantile(np.array(0.68)), sd[each.index, 0])
+    centres = _common_fit(cohort, offsets, mean, sd, rng)
+    z = centres + offsets + SCATTER * scatter * rng.standard_normal((n_units, *centres.shape))
+    return np.where((z > model.space.low[:, None]) & (z < model.space.high[:, None]), z, centres + offsets)
+
+
+def _common_fit(
+    cohort: Cohort, offsets: FloatArray, mean: FloatArray, sd: FloatArray, rng: np.random.Generator
+) -> FloatArray:
+    """Differential evolution, which needs no derivatives and tries many basins: z[parameter, candidate], best first."""
+    model, units = cohort.model, np.unique(np.linspace(0, len(cohort) - 1, MOST_UNITS).astype(int))
+    log_likelihood, orderings = cohort.bind_likelihood(units), model.orderings(cohort.units)
+
+    def height(z: FloatArray) -> FloatArray:
+        by_unit = np.nan_to_num(
+            log_likelihood(np.ascontiguousarray(z + offsets[units]), np.zeros(len(z))),
+            nan=-1e100,
+            neginf=-1e100,
+            posinf=-1e100,
+        )
+        ordered = (orderings @ (z + offsets.mean(axis=0)) > 0).all(axis=0)
+        return np.where(ordered, by_unit.sum(axis=0) - 0.5 * np.square((z - mean) / sd).sum(axis=0), -np.inf)
+
+    # Half come from the stage-1 priors, which may have bounds that the usual ranges do not know of.
+    tried = np.hstack(
+        [mean + 0.7 * sd * rng.standard_normal((len(sd), CANDIDATES)), model.space.sample(CANDIDATES, rng)]
+    )
+    heights = height(tried)
+    best = np.argsort(-heights)[:CANDIDATES]
+    z, heights = tried[:, best], heights[best]
+    for _ in range(GENERATIONS):
+        leaders = z[:, rng.choice(np.argsort(-heights)[: CANDIDATES // 4], CANDIDATES)]
+        others = z[:, rng.permutation(CANDIDATES)] - z[:, rng.permutation(CANDIDATES)]
+        proposed = z + rng.uniform(0.4, 0.9, CANDIDATES) * (leaders - z + others)
+        found = height(proposed)
+        z, heights = np.where(found > heights, proposed, z), np.maximum(found, heights)
+        if (
+            heights.max() > -1e100
+            and np.sort(heights)[-WIDTH] > heights.max() - 1
+            and np.median(heights) > heights.max() - len(z)
+        ):
+            break
+    return z[:, np.argsort(-heights)]
