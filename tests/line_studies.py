@@ -10,6 +10,7 @@ import hierx
 from hierx import CurveModel, Derived, LogNormal, Needs, Normal, Parameter
 
 QUICK = {"workers": 1, "pool_ess": 1000, "target_ess": 400}
+OWN_ERROR = {"kind": "additive", "shared": False}
 TIMES = np.linspace(-1, 1, 15)
 
 
@@ -65,7 +66,7 @@ def lines(n_units, seed=0, sd=0.5, sd_spread=0.0):
 
 def line_study(table, model=None, data=None, **settings):
     data = {"unit": ["id"], "observations": table} | (data or {})
-    return hierx.build_study({"data": data, "model": model or Line(error="additive"), "sampling": QUICK} | settings)
+    return hierx.build_study({"data": data, "model": model or Line(error=OWN_ERROR), "sampling": QUICK} | settings)
 
 
 def estimate_study(table, **settings):

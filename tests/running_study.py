@@ -28,7 +28,7 @@ STUDY = """\
 plugins = ["model.py"]
 report = false
 data = { unit = ["id"], observations = "data.csv" }
-model = { kind = "straight", error = "additive" }
+model = { kind = "straight", error = { kind = "additive", shared = false } }
 covariates.all.columns = ["age", "noise"]
 sampling = { workers = 1, pool_ess = 400, target_ess = 100 }
 cross_validation = { score_error = 0.2 }
