@@ -65,15 +65,21 @@ def _samples(unit: Unit, needs: Needs) -> Iterator[dict[str, Any]]:
 
 
 def _dose(dose: Dose) -> dict[str, Any]:
-    evid = 1 if not dose.reset else 4 if dose.amount else 3
+    evid = 1 if not dose.reset else 4 if dose.amount or dose.steady else 3
     optional = {
-        "cmt": dose.amount and (dose.compartment or OWN_INPUT),
-        "dur": dose.duration,
-        "rate": -2 * dose.modelled,
-        "ss": int(dose.steady_state_interval > 0),
+        "cmt": (dose.amount or dose.steady) and (dose.compartment or OWN_INPUT),
+        "dur": dose.duration * (not dose.by_rate),
+        "rate": _rate(dose),
+        "ss": dose.steady * (1 + dose.superposed),
         "ii": dose.steady_state_interval,
     }
     return {"time": dose.time, "evid": evid, "amt": dose.amount} | {key: each for key, each in optional.items() if each}
+
+
+def _rate(dose: Dose) -> float:
+    if dose.modelled:
+        return -1 if dose.by_rate else -2
+    return dose.amount / dose.duration if dose.by_rate else dose.steady_rate
 
 
 def in_full(table: pd.DataFrame) -> pd.DataFrame:

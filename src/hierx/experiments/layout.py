@@ -49,7 +49,8 @@ class _DosesOnly(Model):
     def __init__(self, plugin: UnitModel) -> None:
         super().__init__(plugin)
         own = self.needs
-        self.needs = Needs(None, doses=True, compartments=own.compartments, modelled_duration=own.modelled_duration)
+        needs = Needs(None, doses=True, compartments=own.compartments)
+        self.needs = replace(needs, modelled_duration=own.modelled_duration, modelled_rate=own.modelled_rate)
 
     def prepare(self, unit: Unit) -> Unit:
         return unit
@@ -124,7 +125,10 @@ def _dosed(
     return [
         replace(
             unit.take(np.argsort(unit.times, kind="stable")),
-            doses=tuple(dose._replace(amount=dose.amount * factor) for dose in timelines[unit.key].doses),
+            doses=tuple(
+                dose._replace(amount=dose.amount * factor, steady_rate=dose.steady_rate * factor)
+                for dose in timelines[unit.key].doses
+            ),
             doses_before=timelines[unit.key].doses_before,
         )
         for unit, factor in zip(units, factors, strict=True)

@@ -48,8 +48,8 @@ def _describe(model: Model, dataset: Dataset) -> Iterator[str]:
         events = {id(dose): dose for unit in units for dose in unit.doses}.values()
         amounts = [dose.amount for dose in events if dose.amount]
         kinds = {
-            "infusion": sum(dose.duration > 0 or dose.modelled for dose in events),
-            "steady-state dose": sum(dose.steady_state_interval > 0 for dose in events),
+            "infusion": sum(dose.duration > 0 or dose.modelled or dose.steady_rate > 0 for dose in events),
+            "steady-state dose": sum(dose.steady for dose in events),
             "reset": sum(dose.reset for dose in events),
         }
         details = [f"amounts {_span(amounts)}"] if amounts else []

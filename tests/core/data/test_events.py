@@ -59,34 +59,53 @@ def test_only_the_first_dose_is_steady_state_or_a_reset_and_both_cancel_pending_
             1,40,.,1,0,0,0,0""")
     ).units
     steady = Dose(0, 10, reset=True, steady_state_interval=12), Dose(20, 7, steady_state_interval=6)
-    assert unit.doses == (steady[0], Dose(12, 10), steady[1], Dose(26, 7), Dose(30, 0, reset=True))
+    assert unit.doses == (
+        steady[0],
+        Dose(12, 10, implied=True),
+        steady[1],
+        Dose(26, 7, implied=True),
+        Dose(30, 0, reset=True),
+    )
     assert unit.doses_before.tolist() == [5]
 
 
 @pytest.mark.parametrize(("column", "value"), [("RATE", 4), ("DUR", 2.5), ("TINF", 2.5), ("Rate (mg/h)", 4)])
 def test_infusions(table, column, value):
     [unit] = read(events=table(f"ID,TIME,AMT,DV,{column}\n1,0,10,.,{value}\n1,1,3,.,0\n1,2,.,1,.")).units
-    assert unit.doses == (Dose(0, 10, 2.5), Dose(1, 3))
+    assert unit.doses == (Dose(0, 10, 2.5, by_rate=column.lower().startswith("rate")), Dose(1, 3))
 
 
-@pytest.mark.parametrize("rate", [-1, -2])
-def test_a_modelled_rate_is_never_a_bolus(file, rate):
+@pytest.mark.parametrize(("rate", "own", "other"), [(-1, "rate", "duration"), (-2, "duration", "rate")])
+def test_a_modelled_rate_or_duration_needs_its_own_parameter(file, rate, own, other):
     events = file(f"ID,TIME,AMT,DV,RATE\n1,0,10,.,{rate}\n1,2,.,1,.")
-    with pytest.raises(InputError, match=f"row 2: RATE is '{rate}'"):
-        read(events=events)
-    [unit] = read(events=events, needs=Needs(doses=True, modelled_duration=True)).units
-    assert unit.doses == (Dose(0, 10, modelled=True),)
+    with pytest.raises(InputError, match=f"row 2: RATE is '{rate}'.*modelled_{own} = true"):
+        read(events=events, needs=Needs(doses=True, **{f"modelled_{other}": True}))
+    [unit] = read(events=events, needs=Needs(doses=True, **{f"modelled_{own}": True})).units
+    assert unit.doses == (Dose(0, 10, modelled=True, by_rate=rate == -1),)
+
+
+def test_a_superposed_steady_state_cancels_no_dose(table):
+    [unit] = read(events=table("ID,TIME,AMT,DV,SS,II,ADDL\n1,0,10,.,1,24,1\n1,12,5,.,2,24,0\n1,30,.,1,.,.,.")).units
+    assert unit.doses[1:] == (Dose(12, 5, steady_state_interval=24, superposed=True), Dose(24, 10, implied=True))
+
+
+@pytest.mark.parametrize("amount", ["0", "."])
+@pytest.mark.parametrize("evid", ["EVID", "KIND"])
+def test_a_steady_infusion_has_a_rate_and_no_amount(table, amount, evid):
+    [unit] = read(events=table(f"ID,TIME,AMT,DV,SS,RATE,{evid}\n1,0,{amount},.,1,4,1\n1,2,.,1,.,.,0")).units
+    assert unit.doses == (Dose(0, 0, steady_rate=4),)
 
 
 @pytest.mark.parametrize(
     ("extra", "cells", "message"),
     [
-        ("SS,II", "2,12", "row 2: SS is '2'"),
+        ("SS,II", "3,12", "row 2: SS is '3'"),
         ("SS", "1", "row 2: SS is '1', which needs a dosing interval"),
         ("ADDL", "2", "row 2: ADDL is '2', which needs a dosing interval"),
         ("ADDL,II", "1.5,1", "whole number"),
         ("ADDL,II", "1000000000,1", "row 2: ADDL .* limit of 100,000"),
         ("EVID", "5", "row 2: EVID is '5'"),
+        ("EVID", "10101", "long codes. Write the dose as EVID 1"),
         ("EVID", "0", "EVID says that this row is no dose"),
         ("RATE,DUR", "5,1", "not the amount divided by the rate"),
         ("RATE", "-3", "cannot be negative"),

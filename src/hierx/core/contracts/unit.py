@@ -13,12 +13,20 @@ class Dose(NamedTuple):
     """One dosing event. ADDL is already expanded."""
 
     time: float
-    amount: float  # 0 for a reset with no dose
+    amount: float  # 0 for a reset with no dose, and for a steady infusion
     duration: float = 0.0  # 0 for a bolus
     compartment: str = ""  # one of the model's `Needs.compartments`, or "" for the route's own input
     reset: bool = False  # empty the system first; the clock may restart here
-    steady_state_interval: float = 0.0  # above 0: this dose has been given for ever at this interval, and nothing else
-    modelled: bool = False  # RATE −1 or −2: the model supplies the duration
+    steady_state_interval: float = 0.0  # above 0: this dose has been given for ever at this interval
+    modelled: bool = False  # the model supplies the duration (RATE −2) or, if `by_rate`, the rate (RATE −1)
+    by_rate: bool = False  # the rate is what is known, so a bioavailability changes the duration
+    steady_rate: float = 0.0  # above 0: an infusion at this rate has run for ever, and ends here
+    superposed: bool = False  # SS = 2: the steady state adds to what is there, in place of replacing it
+    implied: bool = False  # by ADDL, so that it follows a sample with which it ties
+
+    @property
+    def steady(self) -> bool:
+        return self.steady_state_interval > 0 or self.steady_rate > 0
 
 
 class Signal(NamedTuple):

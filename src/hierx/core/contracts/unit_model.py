@@ -32,9 +32,11 @@ class Needs:
     inputs: tuple[str, ...] = ()  # measured inputs, each on the times at which it has a value
     endpoints: tuple[str, ...] = ("dv",)
     compartments: tuple[str, ...] = ()  # those that can be dosed by name
-    modelled_duration: bool = False  # whether the model supplies the duration of a dose with RATE −1 or −2
+    modelled_duration: bool = False  # whether the model supplies the duration of a dose with RATE −2
     time_unit: str = ""
     endpoint_units: tuple[str, ...] = ()
+    modelled_rate: bool = False  # whether it supplies the rate of a dose with RATE −1
+    concentration: bool = False  # whether the first endpoint is one, so that only noise can make it negative
 
     def __post_init__(self) -> None:
         for names in (

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from hierx.core.contracts.unit import Dose, Unit
 from hierx.core.messages import InputError, choices
 from hierx.plugins.compiled import CompiledModel
-from hierx.plugins.kinetics.schedule import Dosing
+from hierx.plugins.kinetics.schedule import STATED_DURATION, Dosing
 from hierx.plugins.kinetics.timetable import ABSENT, Timing
 from hierx.plugins.refusal import refusal
 
@@ -13,7 +13,7 @@ MAX_OVERLAP = 10_000  # infusions running at once at steady state
 
 
 class DosedModel(CompiledModel):
-    """Parameters named `tlag`, `bioavailability` and `duration` act on the doses."""
+    """Parameters named `tlag`, `bioavailability`, `duration` and `infusion_rate` act on the doses."""
 
     def prepare(self, unit: Unit) -> Unit:
         needs = self.needs()
@@ -21,8 +21,9 @@ class DosedModel(CompiledModel):
             if dose.compartment and dose.compartment not in needs.compartments:
                 remedy = choices(dose.compartment, needs.compartments)
                 raise dose_error(unit, dose, f"goes to {dose.compartment!r}, which is not a compartment. {remedy}")
-            if dose.modelled and not needs.modelled_duration:
-                raise dose_error(unit, dose, "asks the model for its duration, but it has none. State the rate.")
+            if dose.modelled and not (needs.modelled_rate if dose.by_rate else needs.modelled_duration):
+                asked = "rate" if dose.by_rate else "duration"
+                raise dose_error(unit, dose, f"asks the model for its {asked}, but it has none. State the rate.")
             if 0 < dose.steady_state_interval * MAX_OVERLAP < dose.duration:
                 raise dose_error(
                     unit, dose, f"lasts for over {MAX_OVERLAP:,} dosing intervals. Check its rate and its interval."
@@ -36,6 +37,11 @@ class DosedModel(CompiledModel):
         names = self._names()
         return Timing(*(names.index(name) if name in names else ABSENT for name in Timing._fields))
 
+    def _has_fixed_times(self, units: Sequence[Unit]) -> bool:
+        """Whether no parameter moves the start or the end of any dose."""
+        dosing = self._dosing(self.needs().compartments)
+        return not dosing.lagged and all(dosing.basis(dose) == STATED_DURATION for unit in units for dose in unit.doses)
+
     def _compartments_in(self, units: Sequence[Unit]) -> list[str]:
         """The route's own input, and each other compartment that these units dose."""
         main, *others = self.needs().compartments or ("",)
@@ -44,7 +50,8 @@ class DosedModel(CompiledModel):
 
     def _dosing(self, compartments: Sequence[str]) -> Dosing:
         """One channel for each of these compartments. The first is the route's own input."""
-        return Dosing({name: place for place, name in enumerate(compartments)}, lagged="tlag" in self._names())
+        channels, names = {name: place for place, name in enumerate(compartments)}, self._names()
+        return Dosing(channels, lagged="tlag" in names, scaled="bioavailability" in names)
 
 
 def dose_error(unit: Unit, dose: Dose, problem: str) -> InputError:

@@ -14,7 +14,7 @@ from hierx.core.contracts.unit_model import Needs
 from hierx.core.messages import InputError
 from hierx.core.numerics.arrays import BoolArray, FloatArray
 from hierx.plugins.kinetics.dosed import DosedModel
-from hierx.plugins.kinetics.schedule import Dosing
+from hierx.plugins.kinetics.schedule import MODELLED_DURATION, MODELLED_RATE, Dosing, doses_felt
 from hierx.plugins.priors import LogitNormal, LogNormal
 
 Route = Literal["intravenous", "oral", "zero_order"]
@@ -28,6 +28,7 @@ def positive(name: str, median: float, sd: float = 3.0) -> Parameter:
 CL, V = positive("cl", 1.0, 3.5), positive("v", 10.0)
 _KA, _TLAG, _DURATION = positive("ka", 1.0, 2.5), positive("tlag", 0.5, 2.0), positive("duration", 1.0, 2.0)
 _BIOAVAILABILITY = Parameter("bioavailability", LogitNormal(sd=2.0), "logit")
+_RELATIVE_BIOAVAILABILITY, _INFUSION_RATE = positive("bioavailability", 1.0, 0.7), positive("infusion_rate", 100.0)
 
 
 class FirstDose(NamedTuple):
@@ -43,10 +44,12 @@ class DrugModel(DosedModel):
     """How a dose enters: directly, from a depot at the rate `ka`, or evenly over the time `duration`."""
     lag: bool = False
     """Add the parameter `tlag`, by which the route's doses are delayed."""
-    bioavailability: bool = False
-    """Add the parameter `bioavailability`, the fraction of the route's doses that enters."""
+    bioavailability: bool | Literal["relative"] = False
+    """Add the parameter `bioavailability`, the fraction of the route's doses that enters. A relative one may pass 1."""
     modelled_duration: bool = False
-    """Add the parameter `duration`, for doses with RATE −1 or −2. The zero-order route always has it."""
+    """Add the parameter `duration`, for doses with RATE −2. The zero-order route always has it."""
+    modelled_rate: bool = False
+    """Add the parameter `infusion_rate`, for doses with RATE −1."""
     scale: float = Field(1.0, gt=0, allow_inf_nan=False)
     """The concentration is scale × amount / v."""
 
@@ -58,15 +61,17 @@ class DrugModel(DosedModel):
         absorption = [
             (_KA, self.route == "oral"),
             (_TLAG, self.lag),
-            (_BIOAVAILABILITY, self.bioavailability),
+            (_BIOAVAILABILITY, self.bioavailability is True),
+            (_RELATIVE_BIOAVAILABILITY, self.bioavailability == "relative"),
             (_DURATION, self.modelled_duration or self.route == "zero_order"),
+            (_INFUSION_RATE, self.modelled_rate),
         ]
         return [*self._disposition(), *(parameter for parameter, present in absorption if present)]
 
     def needs(self) -> Needs:
         compartments = ("central",) if self.route == "intravenous" else ("depot", "central")
-        modelled = "duration" in self._names()
-        return replace(super().needs(), doses=True, compartments=compartments, modelled_duration=modelled)
+        needs = replace(super().needs(), doses=True, compartments=compartments, concentration=True)
+        return replace(needs, modelled_duration="duration" in self._names(), modelled_rate=self.modelled_rate)
 
     def prepare(self, unit: Unit) -> Unit:
         unit = super().prepare(unit)
@@ -93,7 +98,10 @@ class DrugModel(DosedModel):
         named, dosing = dict(zip(self._names(), theta.T, strict=True)), self._dosing(self.needs().compartments)
         routed, ones = not dosing.channels.get(dose.compartment), np.ones(len(theta))
         amount = dose.amount * (named.get("bioavailability", ones) if routed else ones)
-        return FirstDose(amount, named["duration"] if dosing.is_modelled(dose) else dose.duration * ones, routed)
+        if (basis := dosing.basis(dose)) == MODELLED_RATE:
+            return FirstDose(amount, amount / named["infusion_rate"], routed)
+        stated = dose.duration * (amount / dose.amount if dose.by_rate else ones)
+        return FirstDose(amount, named["duration"] if basis == MODELLED_DURATION else stated, routed)
 
     def _area(self, theta: FloatArray, unit: Unit) -> list[Derived]:
         """The area under the curve of the first dose alone, where elimination is linear and cl comes first."""
@@ -107,8 +115,6 @@ class DrugModel(DosedModel):
         for dose in unit.doses:
             direct = dosing.channels.get(dose.compartment) or (self.route == "intravenous" and not self.lag)
             at_once = direct and not dose.duration and not dose.modelled
-            time = dose.time if at_once or dose.steady_state_interval else np.nextafter(dose.time, np.inf)
-            arrival.append(min(np.inf if dose.reset else arrival[-1], time if dose.amount else np.inf))
-        if unit.doses and unit.doses[0].steady_state_interval:
-            arrival[0] = arrival[1]
-        return unit.times < np.array(arrival)[unit.doses_before]
+            time = -np.inf if dose.steady else dose.time if at_once else np.nextafter(dose.time, np.inf)
+            arrival.append(min(np.inf if dose.reset else arrival[-1], time if dose.amount or dose.steady else np.inf))
+        return unit.times < np.array(arrival)[doses_felt(unit)]

@@ -49,8 +49,7 @@ class _Linear(DrugModel):
         return Form(self.compartments, ka, getattr(self, "ordered_rates", False), self.scale)
 
     def bind(self, units: Sequence[Unit]) -> Batch:
-        timing = self._timing()
-        fixed = timing.tlag == timing.duration == ABSENT
+        timing, fixed = self._timing(), self._has_fixed_times(units)
         compartments = self._compartments_in(units)
         timetable = pack(self._dosing(compartments), units, len(compartments), fixed)
         return batch_of(
@@ -161,8 +160,7 @@ def _concentrations(
     direct = steps.shape[1] > BOLUS + PER_CHANNEL
     for unit in range(theta.shape[0]):
         for row in range(0, theta.shape[2], WIDTH):
-            lag = optional(theta, unit, timing.tlag, row, 0.0)
-            base = arrange(steps, timetable, unit, lag, optional(theta, unit, timing.duration, row, 0.0))
+            base = arrange(steps, timetable, timing, theta, unit, row)
             for sample in range(units[unit, FIRST_SAMPLE], units[unit + 1, FIRST_SAMPLE]):
                 store(out, (sample, row), base)
             fraction = optional(theta, unit, timing.bioavailability, row, 1.0)

@@ -11,7 +11,7 @@ from hierx.core.numerics import lanes
 from hierx.core.numerics.arrays import FloatArray
 from hierx.core.numerics.compiler import inlined
 from hierx.core.numerics.lanes import WIDTH, Lanes, absolute, any_lane, exp, full, load, store, where
-from hierx.plugins.kinetics.schedule import CYCLE, FRESH
+from hierx.plugins.kinetics.schedule import CYCLE, FRESH, JOINED
 from hierx.plugins.kinetics.timetable import (
     BOLUS,
     FIRST,
@@ -137,10 +137,12 @@ def add_mode(
         store(work, (slot, ABSORBED), absorbed)
         store(work, (slot, FROM_ROUTE), fraction * (through if oral else infused))
         store(work, (slot, INFUSED), infused)
-    depot, amount = full(0.0), full(0.0)
+    depot, amount, cut_depot, cut_amount = full(0.0), full(0.0), full(0.0), full(0.0)
     for passage in range(units[unit, FIRST_PASSAGE], units[unit + 1, FIRST_PASSAGE]):
         if passages[passage, ORIGIN] == FRESH or passages[passage, ORIGIN] == CYCLE:
-            depot, amount = full(0.0), full(0.0)
+            depot, amount, cut_depot, cut_amount = full(0.0), full(0.0), depot, amount
+        elif passages[passage, ORIGIN] == JOINED:
+            depot, amount = depot + cut_depot, amount + cut_amount
         for step in range(offset + int(passages[passage, FIRST]), offset + int(passages[passage, LAST])):
             slot, flow = _slot(steps, step), _field(steps, step, RATE)
             gain = load(work, (slot, FROM_ROUTE)) * flow

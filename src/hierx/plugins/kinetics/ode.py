@@ -59,6 +59,7 @@ class OdeModel(DosedModel):
             endpoints=self.endpoints,
             compartments=self.states if self.dosed else (),
             modelled_duration="duration" in self._names(),
+            modelled_rate="infusion_rate" in self._names(),
         )
 
     def prepare(self, unit: Unit) -> Unit:
@@ -68,7 +69,7 @@ class OdeModel(DosedModel):
             if name not in unit.inputs or not unit.inputs[name].times.size:
                 raise refusal(unit, f"the input `{name}` has no values. Add them, or exclude the unit.")
         for dose in unit.doses:
-            if dose.steady_state_interval and (self.inputs or "t" in _arguments(type(self).rhs)):
+            if dose.steady and (self.inputs or "t" in _arguments(type(self).rhs)):
                 raise dose_error(unit, dose, "is at steady state, but these equations depend on time. List each dose.")
         first = min([*unit.times, *(dose.time for dose in unit.doses)], default=np.inf)
         if self.start_time is not None and first < self.start_time:

@@ -21,7 +21,7 @@ from hierx.plugins.kinetics.cash_karp import (
     advance,
     call,
 )
-from hierx.plugins.kinetics.schedule import CONTINUED, CYCLE
+from hierx.plugins.kinetics.schedule import CYCLE, FRESH, JOINED
 from hierx.plugins.kinetics.timetable import (
     BOLUS,
     FIRST,
@@ -41,7 +41,7 @@ from hierx.plugins.kinetics.timetable import (
     optional,
 )
 
-GUESS, IMAGE, SIZE, CHANGE, MATRIX = range(cash_karp.N_SLOTS, cash_karp.N_SLOTS + 5)  # further slots of `work`
+CUT, GUESS, IMAGE, SIZE, CHANGE, MATRIX = range(cash_karp.N_SLOTS, cash_karp.N_SLOTS + 6)  # further slots of `work`
 MAX_NEWTON_STEPS = 25
 NUDGE = 1e-4  # for finite differences, as a share of a state's size
 
@@ -193,11 +193,16 @@ def solve(
             store(frame, TRANSIT_RATE, n_transits / optional(theta, unit, wiring.transit_time, row, 1.0))
             lag = optional(theta, unit, timing.tlag, row, 0.0)
             fraction = optional(theta, unit, timing.bioavailability, row, 1.0)
-            blank = arrange(steps, timetable, unit, lag, optional(theta, unit, timing.duration, row, 0.0))
+            blank = arrange(steps, timetable, timing, theta, unit, row)
             for passage in range(units[unit, FIRST_PASSAGE], units[unit + 1, FIRST_PASSAGE]):
                 clock = passages[passage, START] + (lag if passages[passage, LAGGED] else full(0.0))
-                if passages[passage, ORIGIN] != CONTINUED:
+                origin = passages[passage, ORIGIN]
+                if origin == JOINED:
                     for state in range(work.shape[1]):
+                        store(work, (STATE, state), load(work, (STATE, state)) + load(work, (CUT, state)))
+                if origin in (FRESH, CYCLE):
+                    for state in range(work.shape[1]):
+                        store(work, (CUT, state), load(work, (STATE, state)))
                         measured = system.n_own <= state < system.first_transit
                         level = passages[passage, LEVELS + state - system.n_own] if measured else 0.0
                         store(work, (STATE, state), blank + level)
@@ -206,7 +211,9 @@ def solve(
                         call(system.initial, frame, frame[RESULTS])
                         for state in range(system.n_own):
                             store(work, (STATE, state), blank + load(frame, RESULTS + state))
-                if passages[passage, ORIGIN] == CYCLE:
+                if origin == CYCLE:
+                    for state in range(work.shape[1]):  # a baseline must count once in a sum of two steady states
+                        store(work, (CUT, state), load(work, (CUT, state)) - load(work, (STATE, state)))
                     _steady_state(timetable, system, wiring, frame, work, passage, fraction, out)
                 else:
                     _traverse(timetable, system, wiring, frame, work, passage, clock, fraction, row, out)

@@ -15,14 +15,14 @@ from hierx.core.numerics import lanes
 from hierx.core.numerics.arrays import FloatArray, IntArray
 from hierx.core.numerics.compiler import inlined, inner
 from hierx.core.numerics.lanes import WIDTH, Lanes, absolute, any_lane, full, load, maximum, minimum, store, where
-from hierx.plugins.kinetics.schedule import CARRIED, CYCLE, NO_SAMPLE, Dosing, Event, Passage
+from hierx.plugins.kinetics.schedule import CARRIED, MODELLED_DURATION, MODELLED_RATE, NO_SAMPLE, Dosing, Event, Passage
 
 ABSENT = -1
 FIRST_PASSAGE, FIRST_STEP, FIRST_LENGTH, FIRST_SAMPLE = range(4)  # the columns of Timetable.units
-FIRST, LAST, ORIGIN, START, END, INTERVAL, LAGGED, LEVELS = range(8)  # of Timetable.passages
+FIRST, LAST, ORIGIN, START, END, INTERVAL, LAGGED, LONGEST, OPENS, CLOSES, LEVELS = range(11)  # of Timetable.passages
 LENGTH, SAMPLE, BOLUS, RATE = range(4)  # of Timetable.steps
 PER_CHANNEL = 2  # BOLUS and RATE repeat for each channel
-_TIME, _, _SAMPLE, _CHANNEL, _AMOUNT, _GIVEN, _DURATION, _STOPS, _LAGGED, _MODELLED = range(len(Event._fields))
+_TIME, _, _SAMPLE, _CHANNEL, _AMOUNT, _GIVEN, _DURATION, _STOPS, _LAGGED, _BASIS = range(len(Event._fields))
 # What is left of a rate, as a share of its peak, when it is only the rounding error of ended infusions.
 RESIDUE = 1e-14
 
@@ -33,6 +33,7 @@ class Timing(NamedTuple):
     tlag: int
     bioavailability: int
     duration: int
+    infusion_rate: int
 
 
 class Timetable(NamedTuple):
@@ -54,8 +55,8 @@ def pack(dosing: Dosing, units: Sequence[Unit], n_channels: int, fixed: bool) ->
         for passage in dosing.passages(unit, first_sample):
             first = len(rows) - offset
             rows += _fixed_steps(passage, n_channels, slots) if fixed else passage.events
-            origin, start, end, _, interval, lagged, levels = passage
-            passages.append((first, len(rows) - offset, origin, start, end, interval, lagged, *levels))
+            origin, start, end, _, *others, levels = passage
+            passages.append((first, len(rows) - offset, origin, start, end, *others, *levels))
         lengths += slots
         starts.append((len(passages), len(rows), len(lengths), first_sample + len(unit)))
     table, width = np.array(starts, dtype=np.int64), BOLUS + PER_CHANNEL * n_channels
@@ -85,7 +86,7 @@ def _fixed_steps(passage: Passage, n_channels: int, slots: dict[float, int]) -> 
             rate = flows[column] + (-amount if stops else amount) / span
             peak = max(peak, abs(rate))
             flows[column] = rate if abs(rate) > RESIDUE * peak else 0.0
-        elif not stops:
+        elif not stops and time >= passage.opens:
             steps[-1][BOLUS + PER_CHANNEL * channel] += amount
             closed = True
     return steps
@@ -96,16 +97,31 @@ def optional(theta: FloatArray, unit: int, column: int, row: int, default: float
     return full(default) if column == ABSENT else load(theta, (unit, column, row))
 
 
+@inlined
+def _duration(events: FloatArray, event: int, timing: Timing, theta: FloatArray, unit: int, row: int) -> Lanes:
+    """A bioavailability scales channel 0's flow, so a dose that keeps its rate takes that multiple of the time."""
+    duration, basis = full(events[event, _DURATION]), events[event, _BASIS]
+    if not basis:
+        return duration
+    if basis == MODELLED_DURATION:
+        return optional(theta, unit, timing.duration, row, 0.0)
+    if basis == MODELLED_RATE:
+        duration = events[event, _AMOUNT] / optional(theta, unit, timing.infusion_rate, row, np.inf)
+    return duration if events[event, _CHANNEL] else duration * optional(theta, unit, timing.bioavailability, row, 1.0)
+
+
 @inner
-def arrange(steps: FloatArray, timetable: Timetable, unit: int, lag: Lanes, duration: Lanes) -> Lanes:
+def arrange(steps: FloatArray, timetable: Timetable, timing: Timing, theta: FloatArray, unit: int, row: int) -> Lanes:
     """Fill the steps for eight rows of one unit. Returns 0, or NaN for a row whose timing is out of range."""
     if steps.ndim == 2:
         return full(0.0)
     units, passages, _, events = timetable
-    possible = (lag >= 0.0) & (duration >= 0.0)
+    lag = optional(theta, unit, timing.tlag, row, 0.0)
+    possible = lag >= 0.0
     for passage in range(units[unit, FIRST_PASSAGE], units[unit + 1, FIRST_PASSAGE]):
         first, last = int(passages[passage, FIRST]), int(passages[passage, LAST])
         interval, clock = passages[passage, INTERVAL], full(passages[passage, START])
+        longest, opens, closes = passages[passage, LONGEST], passages[passage, OPENS], passages[passage, CLOSES]
         if passages[passage, LAGGED]:
             clock += lag
             possible &= lag <= CARRIED * interval
@@ -116,14 +132,18 @@ def arrange(steps: FloatArray, timetable: Timetable, unit: int, lag: Lanes, dura
             time, amount = full(events[event, _TIME]), events[event, _AMOUNT]
             if amount:
                 given = events[event, _GIVEN] + (lag if events[event, _LAGGED] else full(0.0))
-                ended = given + (duration if events[event, _MODELLED] else full(events[event, _DURATION]))
+                duration = _duration(events, event, timing, theta, unit, row)
+                ended = given + duration
                 rate = where(ended > given, amount / (ended - given), 0.0)
                 column, time = PER_CHANNEL * int(events[event, _CHANNEL]), ended if events[event, _STOPS] else given
                 store(steps, (step, RATE + column), -rate if events[event, _STOPS] else rate)
                 if not events[event, _STOPS]:
-                    store(steps, (step, BOLUS + column), where(ended > given, 0.0, amount))
-                if events[event, _MODELLED] and passages[passage, ORIGIN] == CYCLE:
-                    possible &= duration <= (CARRIED + 1) * interval
+                    store(
+                        steps,
+                        (step, BOLUS + column),
+                        where((ended > given) | (given < opens) | (given >= closes), 0.0, amount),
+                    )
+                    possible &= (duration >= 0.0) & (duration <= longest)
             store(steps, (step, LENGTH), time)
             store(steps, (step, SAMPLE), events[event, _SAMPLE])
             for place in range(step, first, -1):  # a stable insertion sort: the events are nearly in order

@@ -51,9 +51,17 @@ def build_timeline(
     history = np.concatenate([sample_history, histories.of_row[rows.position]])
     time = np.concatenate([sample_times, rows.time])
     row = np.concatenate([np.full(n_samples, -1), np.arange(rows.time.size)])  # into `rows`; −1 for a sample
+    replaces = ((rows.steady_state_interval > 0) | (rows.steady_rate > 0)) & ~rows.superposed
     if sample_positions is None:
-        content = (rows.interval, rows.additional, rows.modelled, rows.compartment.astype(str), rows.duration)
-        rank = np.argsort(np.lexsort((*content, rows.amount, rows.steady_state_interval == 0, ~rows.reset)))
+        content: tuple[np.ndarray, ...] = (
+            rows.interval,
+            rows.additional,
+            rows.modelled,
+            rows.by_rate,
+            rows.steady_rate,
+        )
+        content += (rows.compartment.astype(str), rows.duration, rows.amount)
+        rank = np.argsort(np.lexsort((*content, ~replaces, ~rows.reset)))
         order = np.lexsort((np.concatenate([np.full(n_samples, -1), rank]), time, history))
     else:
         order = np.lexsort((np.concatenate([2 * sample_positions, 2 * rows.position + 1]), history))
@@ -76,8 +84,8 @@ def build_timeline(
     latest_record = np.maximum.accumulate(np.where(implied, 0, np.arange(events.size)))
     times = np.where(rounded == rounded[latest_record], times[latest_record], times)
 
-    # A steady-state dose or a reset cancels the additional doses that are still to come.
-    is_steady = np.append(rows.steady_state_interval > 0, False)[row[origin]] & ~implied
+    # A reset, or a steady state that replaces what is there, cancels the additional doses that are still to come.
+    is_steady = np.append(replaces, False)[row[origin]] & ~implied
     steady_count = np.cumsum(is_steady)
     place_of_record = np.empty(row.size, dtype=np.int64)
     place_of_record[origin[~implied]] = np.flatnonzero(~implied)
@@ -97,6 +105,10 @@ def build_timeline(
         rows.reset[source] & own,
         rows.steady_state_interval[source] * own,
         rows.modelled[source],
+        rows.by_rate[source],
+        rows.steady_rate[source],
+        rows.superposed[source] & own,
+        ~own,
     )
     doses = list(map(Dose, *(field.tolist() for field in fields)))
     dose_history = history[origin[is_dose]]
