@@ -30,6 +30,7 @@ from hierx.plugins.kinetics.timetable import (
 
 N_COEFFICIENTS = 6
 LEFT, STORED, KEPT, ABSORBED, FROM_ROUTE, INFUSED = range(N_COEFFICIENTS)  # those of a step, from `evolve`
+CUT_DEPOT, CUT_AMOUNT = 1, 2  # in the spare slot: what was there before a steady state that may be superposed
 
 
 def workspace(timetable: Timetable) -> FloatArray:
@@ -137,12 +138,16 @@ def add_mode(
         store(work, (slot, ABSORBED), absorbed)
         store(work, (slot, FROM_ROUTE), fraction * (through if oral else infused))
         store(work, (slot, INFUSED), infused)
-    depot, amount, cut_depot, cut_amount = full(0.0), full(0.0), full(0.0), full(0.0)
+    depot, amount, cut = full(0.0), full(0.0), len(work) - 1
     for passage in range(units[unit, FIRST_PASSAGE], units[unit + 1, FIRST_PASSAGE]):
-        if passages[passage, ORIGIN] == FRESH or passages[passage, ORIGIN] == CYCLE:
-            depot, amount, cut_depot, cut_amount = full(0.0), full(0.0), depot, amount
+        if passages[passage, ORIGIN] == FRESH:
+            depot, amount = full(0.0), full(0.0)
+        elif passages[passage, ORIGIN] == CYCLE:
+            store(work, (cut, CUT_DEPOT), depot)
+            store(work, (cut, CUT_AMOUNT), amount)
+            depot, amount = full(0.0), full(0.0)
         elif passages[passage, ORIGIN] == JOINED:
-            depot, amount = depot + cut_depot, amount + cut_amount
+            depot, amount = depot + load(work, (cut, CUT_DEPOT)), amount + load(work, (cut, CUT_AMOUNT))
         for step in range(offset + int(passages[passage, FIRST]), offset + int(passages[passage, LAST])):
             slot, flow = _slot(steps, step), _field(steps, step, RATE)
             gain = load(work, (slot, FROM_ROUTE)) * flow
