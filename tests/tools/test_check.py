@@ -15,7 +15,7 @@ EVENTS = pd.DataFrame(
         ["3", 0, 50, ".", 0, 90],
     ],
     columns=["ID", "TIME", "AMT", "DV", "ADDL", "WT"],
-).assign(II=6)
+).assign(II=6, LINE=range(8))
 
 
 def check(**settings):
@@ -30,6 +30,11 @@ def check(**settings):
         "Samples: 3 (1 to 2 for each unit), 1 censored",
         "Doses: 4 (amounts 50 to 100)",
         "Covariates: WT",
+        "Columns of the events table:",
+        "  ID: names the unit",
+        "  ADDL: read as addl",
+        "  WT: a covariate, not in use",
+        "  LINE: not read",
         "Left out 1 unit with no usable sample: 3.",
         "Skipped 1 row of the events table: comments.",
         "Skipped 1 row of the events table: no value.",

@@ -98,6 +98,7 @@ def data_settings(study: Study, layout: Layout, needs: Needs, written: bool) -> 
         "columns": {role: name for role, name in study.data.columns.items() if role in needs.constants},
         "reference": {name: inert(each[0]) if written else each[0] for name, each in levels.items() if len(each)},
         "clock": "restarts" if needs.doses else None,
+        "dv_scale": "natural" if needs.concentration else None,
     }
     return {key: value for key, value in settings.items() if value} | {"comments": []}
 

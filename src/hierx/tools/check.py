@@ -61,7 +61,11 @@ def _describe(model: Model, dataset: Dataset) -> Iterator[str]:
         if name not in dataset.unit_columns and column.notna().any()
     ]
     yield f"Covariates: {listed(covariates, 30) or 'none'}"
-    yield from dataset.notes
+    for title, fates in dataset.columns.items():
+        yield f"Columns of {title}:"
+        for fate in dict.fromkeys(fates.values()):
+            yield f"  {listed((name for name in fates if fates[name] == fate), len(fates))}: {fate}"
+    yield from (note for note in dataset.notes if not note.startswith("Columns read from"))
     yield from (f"Warning: {warning}" for warning in dataset.warnings)
     yield from (f"Warning: {label(key)} cannot be fitted: {reason}" for key, reason in dataset.failed.items())
 

@@ -21,3 +21,4 @@ class Dataset:
     notes: tuple[str, ...] = ()  # what was read, skipped or assumed, as sentences for the summary
     warnings: tuple[str, ...] = ()  # what the user should look at, such as two covariates that are copies
     failed: Mapping[tuple[str, ...], str] = field(default_factory=dict)  # units that `prepare` gave up on, and why
+    columns: Mapping[str, Mapping[str, str]] = field(default_factory=dict)  # what became of each, by table

@@ -10,15 +10,20 @@ from hierx.core.data.dataset import Dataset
 from hierx.core.data.settings import DataSettings
 from hierx.core.data.tables.files import read_table
 from hierx.core.data.tables.keys import Groups, Key, excluded, group_rows, join, label
-from hierx.core.data.tables.reshape import apply_ignore_rules, lengthen
-from hierx.core.data.tables.roles import DOSE_ROLES, ROLES, SAMPLE_ROLES, roles_of
+from hierx.core.data.tables.reshape import apply_ignore_rules, lengthen, without_missing_codes
+from hierx.core.data.tables.roles import names_of, roles_of
 from hierx.core.data.tables.table import Remarks, Table
 from hierx.core.data.units.assembly import Parts, assemble, read_only
+from hierx.core.data.units.clock import sortable_times, with_elapsed_times
 from hierx.core.data.units.covariates import Covariates, Source
+from hierx.core.data.units.derived import operands_of
 from hierx.core.data.units.doses import event_kinds, read_doses
+from hierx.core.data.units.fates import column_fates, column_roles
 from hierx.core.data.units.occasions import person_columns
-from hierx.core.data.units.samples import Samples, read_samples, response_column
+from hierx.core.data.units.samples import Samples, read_samples
+from hierx.core.data.units.single_dose import with_dose_rows
 from hierx.core.data.units.timeline import Timeline, build_timeline, check_time_order
+from hierx.core.data.units.unread import check_dose_columns, check_row_marks, check_sample_columns
 from hierx.core.messages import FitError, InputError, counted, listed
 from hierx.core.model.model import Model
 from hierx.core.numerics.arrays import BoolArray, FloatArray, IntArray
@@ -38,11 +43,17 @@ def read_dataset(settings: DataSettings, model: Model, used: Sequence[str] = ())
     wanted = kept[units.of_row]
 
     evid = event_kinds(table, is_events)
+    if needs.doses and is_events:
+        operands = [name for derivation in settings.derived.values() for name in operands_of(derivation)]
+        check_dose_columns(table, needs, evid, [*used, *operands])
     inputs = {role: table.numbers(table.require(role), wanted) for role in needs.inputs}
+    for role, values in inputs.items():
+        table.refuse_missing_codes(table.require(role), values)
     has_input = np.any([np.zeros(len(table), dtype=bool), *(~np.isnan(each) for each in inputs.values())], axis=0)
-    samples = read_samples(table, needs, evid, wanted, has_input)
+    samples = read_samples(table, needs, units.of_row, evid, wanted, has_input)
     timed = samples.taken | has_input | (is_events & np.isin(evid, (1, 3, 4)))
-    times = _times(table, timed) if needs.time or needs.doses or needs.inputs else table.numbers(None)
+    times = _times(table, timed) if _has_clock(needs) else table.numbers(None)
+    check_sample_columns(table, needs, samples, units.of_row, times, evid)
     if is_events:
         check_time_order(table, units, times, timed, evid >= 3)
     rows = _in_order(samples, units, times, is_events)
@@ -80,7 +91,13 @@ def read_dataset(settings: DataSettings, model: Model, used: Sequence[str] = ())
             f"There are samples but no dose for {counted(len(undosed), 'unit')}: {listed(undosed)}."
         )
     frame = covariates.frame(np.array(list(prepared)), used)
-    return Dataset(units.columns, tuple(prepared.values()), frame, remarks.sentences(), tuple(remarks.warnings), failed)
+    fates = {each.title: column_fates(each, needs, covariates.columns, frame.columns) for each in tables.values()}
+    notes, warnings = remarks.sentences(), tuple(remarks.warnings)
+    return Dataset(units.columns, tuple(prepared.values()), frame, notes, warnings, failed, fates)
+
+
+def _has_clock(needs: Needs) -> bool:
+    return bool(needs.time or needs.doses or needs.inputs)
 
 
 def _prepare(model: Model, parts: Parts, kept: BoolArray) -> tuple[dict[int, Unit], dict[Key, str]]:
@@ -107,7 +124,7 @@ def _prepare(model: Model, parts: Parts, kept: BoolArray) -> tuple[dict[int, Uni
 
 def _read_tables(settings: DataSettings, needs: Needs, used: Sequence[str], remarks: Remarks) -> dict[str, Table]:
     """`samples` first, then `doses` and `covariates` if there are any."""
-    expected = [*settings.unit, *roles_of(needs), *settings.columns.values(), *used]
+    expected = [*settings.unit, *names_of(roles_of(needs)), *settings.columns.values(), *used]
     read = {setting: read_table(setting, settings, expected, remarks) for setting in settings.sources()}
     table = read.pop("observations" if "observations" in read else "events")
     if needs.doses and settings.events is None and settings.doses is None:
@@ -116,6 +133,10 @@ def _read_tables(settings: DataSettings, needs: Needs, used: Sequence[str], rema
             "table, name it as data.events in place of data.observations."
         )
     tables = apply_ignore_rules({"samples": lengthen(table) if settings.wide else table} | read)
+    tables = {name: without_missing_codes(each) for name, each in tables.items()}
+    for name in settings.unused:
+        if not any(each.find(name) for each in tables.values()):
+            raise settings.fault("unused", f"no table has a column {name!r}. {table.suggest(name)}")
     for role, name in settings.columns.items():
         is_derived = name in settings.derived
         if name and not is_derived and not any(each.find(name) for each in tables.values()):
@@ -124,6 +145,14 @@ def _read_tables(settings: DataSettings, needs: Needs, used: Sequence[str], rema
             )
     if settings.doses is not None and (amounts := tables["samples"].role("amt")):
         remarks.notes.append(f"Doses come from data.doses alone, and not from the observations' column {amounts}.")
+    group_rows(tables["samples"].take(np.arange(1)))  # a missing unit column is the first thing to put right
+    timed = {name: each for name, each in tables.items() if name == "samples" or (name == "doses" and needs.doses)}
+    for each in timed.values():
+        check_row_marks(each, needs)
+    if _has_clock(needs):
+        tables |= with_elapsed_times(timed, needs)
+    if needs.doses and settings.events is not None:
+        tables["samples"] = with_dose_rows(tables["samples"], needs)
     return tables
 
 
@@ -141,7 +170,14 @@ def _without_excluded_people(table: Table, units: Groups, left_out: set[Key]) ->
 
 
 def _times(table: Table, needed: BoolArray) -> FloatArray:
-    column = table.require("time")
+    column = table.time_column()
+    if table.elapsed is not None:
+        lost = needed & np.isnan(table.elapsed)
+        if (date := table.role("date")) and date != column:
+            problem = f"which with this row's {column} gives no date and time. Write them as in 2024-03-01 and 08:30."
+            table.refuse(lost, problem, date)
+        table.refuse(lost, "but the row needs a date or clock time like the others. Correct it.", column)
+        return np.where(needed, table.elapsed, np.nan)
     times = table.numbers(column, needed)
     table.refuse(needed & np.isnan(times), "but the row needs a time. Fill it in, or use data.ignore.", column)
     return times
@@ -158,7 +194,7 @@ def _join_doses(
     table: Table, needs: Needs, named: Groups, units: Groups, kept: BoolArray, rows: IntArray, times: FloatArray
 ) -> tuple[IntArray, Timeline, list[str]]:
     """Each unit's dosing history, the timeline, and the histories that no row of the observations mentions."""
-    histories = _keyed(table, _role_columns(table, DOSE_ROLES))
+    histories = _keyed(table, {*column_roles(table, needs), *table.set_aside()})
     history = join(units, kept, table, histories)
     if (lost := np.flatnonzero(kept & (history < 0))).size:
         raise InputError(
@@ -169,6 +205,7 @@ def _join_doses(
     evid = event_kinds(table, True)
     table.refuse((evid == 0) & table.is_missing(amounts), "but a dose needs an amount. Fill it in.", amounts)
     table.count(evid == 0, "a dose of zero")
+    check_dose_columns(table, needs, evid, ())
     doses = read_doses(table, needs, evid, _times(table, evid > 0))
     mentioned = set(named.project(histories.columns))
     unsampled = [label(key) for key in histories.keys if key not in mentioned]
@@ -189,24 +226,15 @@ def _keyed(table: Table, explained: set[str]) -> Groups:
     return groups
 
 
-def _role_columns(table: Table, roles: Sequence[str]) -> set[str]:
-    return {column for role in roles if (column := table.role(role))}
-
-
 def _covariate_sources(
     tables: dict[str, Table], table: Table, needs: Needs, units: Groups, kept: BoolArray, times: FloatArray
 ) -> list[Source]:
     is_events = table.settings.events is not None
-    roles = [*(ROLES[:-1] if is_events else SAMPLE_ROLES), *needs.columns, *needs.inputs]
-    if response := response_column(table, needs):
-        roles.append(response)
-    columns = _role_columns(table, roles)
-    table.remarks.notes.insert(
-        0, f"Columns read from {table.title}: {listed([c for c in table.cells if c in columns], 30)}."
-    )
+    columns = column_roles(table, needs)
+    table.remarks.notes.insert(0, f"Columns read from {table.title}: {listed(columns, 30)}.")
     sources = [Source(table, units, np.arange(kept.size), columns, None if is_events else times)]
     if side := tables.get("covariates"):
         groups = _keyed(side, set())
-        side_times = side.parse(column) if (column := side.role("time")) else None
+        side_times = sortable_times(side, column) if (column := side.role("time")) else None
         sources.insert(0, Source(side, groups, join(units, kept, side, groups), (), side_times))
     return sources

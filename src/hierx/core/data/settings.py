@@ -130,6 +130,8 @@ class DataSettings(Settings):
     """One NONMEM- or Monolix-style table, in place of `observations` and `doses`."""
     columns: dict[str, str] = Field(default_factory=dict)
     """Role = column name, where they differ by more than letter case. An empty name turns a role off."""
+    unused: Labels = Field(default_factory=list)
+    """Columns that say nothing of the doses, the clock or the samples, whatever their shape. They may be covariates."""
     wide: dict[str, str] = Field(default_factory=dict)
     """For a table with a column for each time: role = the text before the time, as in `glucose = "G"`."""
     endpoints: Label | dict[str, Label] | None = None
@@ -138,6 +140,16 @@ class DataSettings(Settings):
     """Where doses have several CMT labels: the model's compartment = label. `input` is the route's own."""
     clock: Literal["auto", "running", "restarts"] = "auto"
     """Whether one person's occasions share a running clock, so that earlier occasions' doses still count."""
+    day_first: bool | None = None
+    """Whether 03/04/2024 is in April, where the dates leave that open."""
+    single_dose: bool | None = None
+    """Whether an amount that is repeated on every row of a unit is one dose at time zero, where that is unclear."""
+    dv_scale: Literal["natural", "log", "log10"] | None = None
+    """The scale on which the first endpoint's values are written. Logarithms are undone."""
+    missing_codes: list[FiniteFloat] | None = None
+    """Numbers that stand for a missing value, such as −99, in any column but the unit's and the time."""
+    below_lloq: Literal["error", "censor", "keep"] = "error"
+    """What to do with a value that is below its limit of quantification, and is not marked so."""
     lloq: FiniteFloat | dict[str, FiniteFloat] | None = None
     """The lower limit of quantification for samples marked BLQ: one number, or one for each endpoint."""
     ignore: list[Annotated[dict[str, Labels | Bounds], Field(min_length=1)]] = Field(default_factory=list)

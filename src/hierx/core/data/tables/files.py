@@ -12,9 +12,10 @@ import pandas as pd
 
 from hierx.core.data.settings import DataSettings
 from hierx.core.data.tables.clutter import without_clutter
-from hierx.core.data.tables.formats import check_size, read_text, read_workbook
+from hierx.core.data.tables.formats import check_size, read_text, read_transport, read_workbook
 from hierx.core.data.tables.netcdf import read_posterior
 from hierx.core.data.tables.roles import plain_name
+from hierx.core.data.tables.stan import warm_up_lines
 from hierx.core.data.tables.table import Remarks, Table, TextArray
 from hierx.core.messages import InputError
 
@@ -29,11 +30,11 @@ def read_table(setting: str, settings: DataSettings, expected: Collection[str], 
         named = [name for name in source.index.names if name is not None and name not in source.columns]
         frame = source.reset_index(named) if named else source
         table = _as_table(f"the {setting} table", list(frame.columns), frame, 1, settings, remarks)
-        return without_clutter(table, setting)
+        return replace(without_clutter(table, setting), setting=setting)
     paths = _matches(source, setting)
     check_size(source, sum(path.stat().st_size for path in paths))
     tables = [without_clutter(_read_file(path, setting, settings, expected, remarks), setting) for path in paths]
-    return tables[0] if paths == [source] else _stack(str(source), tables, paths)
+    return replace(tables[0] if paths == [source] else _stack(str(source), tables, paths), setting=setting)
 
 
 def _matches(source: Path, setting: str) -> list[Path]:
@@ -47,11 +48,12 @@ def _matches(source: Path, setting: str) -> list[Path]:
 
 
 def _read_file(path: Path, setting: str, settings: DataSettings, expected: set[str], remarks: Remarks) -> Table:
-    if path.suffix.lower() in (".xls", ".ods", ".sas7bdat", ".xpt", ".parquet", ".gz", ".zip"):
-        raise InputError(f"{path}: {path.suffix} files are not read. Save the table as .csv or .xlsx.")
-    if path.suffix.lower() == ".nc":
-        draws = read_posterior(path, settings.unit, expected)
-        return _as_table(str(path), list(draws.columns), draws, 1, settings, remarks)
+    if path.suffix.lower() in (".xls", ".ods", ".sas7bdat", ".parquet", ".gz", ".zip"):
+        raise InputError(f"{path}: {path.suffix} files are not read. Save the table as .csv, .xlsx or .xpt.")
+    if path.suffix.lower() in (".nc", ".xpt"):
+        is_draws = path.suffix.lower() == ".nc"
+        frame = read_posterior(path, settings.unit, expected) if is_draws else read_transport(path, settings.encoding)
+        return _as_table(str(path), list(frame.columns), frame, 1, settings, remarks)
     if path.suffix.lower() in (".xlsx", ".xlsm"):
         sheet = settings.sheet.get(setting) if isinstance(settings.sheet, dict) else settings.sheet
         above, header, body = read_workbook(path, sheet, expected)
@@ -59,7 +61,11 @@ def _read_file(path: Path, setting: str, settings: DataSettings, expected: set[s
     else:
         above, header, body, separator = read_text(path, settings.encoding, expected)
     remarks.skipped[path.name, "above the header"] += above
-    return replace(_as_table(str(path), header, body, above + 2, settings, remarks), separator=separator)
+    table = replace(_as_table(str(path), header, body, above + 2, settings, remarks), separator=separator)
+    if separator and "lp__" in table.cells:
+        with path.open(encoding=settings.encoding) as lines:
+            return table.skip(np.isin(table.rows, warm_up_lines(lines)), "Stan's warm-up")
+    return table
 
 
 def _as_table(

@@ -1,11 +1,12 @@
-"""Text files and workbooks: find the header, and read the cells below it."""
+"""Text files, workbooks and SAS transport files: find the header, and read the cells below it."""
 
 import csv
 import io
 import re
 import zipfile
 from collections.abc import Iterable
-from itertools import islice
+from contextlib import closing
+from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +17,7 @@ from hierx.core.messages import InputError, choices
 
 MAX_BYTES = 500_000_000  # of a text file, of a workbook once unpacked, and of all the files that a pattern matches
 HEADER_SEARCH = 200  # rows
+_FORMULA = re.compile(rb"<(\w+:)?f[ >/]")
 _SPACES = r"\s+"
 _NUMBER = re.compile(r"[+-]?\d*[.,]?\d+\.?")
 
@@ -113,4 +115,39 @@ def read_workbook(path: Path, sheet: str | None, expected: set[str]) -> tuple[in
         raise InputError(f"{path}: no sheet named {sheet!r} has data. Correct data.sheet. {choices(sheet, headers)}")
     above = -headers[sheet][1]
     cells = sheets[sheet].where(sheets[sheet].notna(), "an error value")  # pandas reads #DIV/0! as NaN
+    _refuse_bare_formulas(path, sheet, above)
     return above, list(cells.iloc[above]), cells.iloc[above + 1 :]
+
+
+def _refuse_bare_formulas(path: Path, sheet: str, above: int) -> None:
+    """A program that writes a formula may store no value for it, and then the cell reads as empty."""
+    with zipfile.ZipFile(path) as archive:
+        if not any(_FORMULA.search(archive.read(name)) for name in archive.namelist() if "worksheets/" in name):
+            return
+    from openpyxl import load_workbook
+
+    with (
+        closing(load_workbook(path, read_only=True)) as typed,
+        closing(load_workbook(path, True, data_only=True)) as stored,
+    ):
+        rows = (chain.from_iterable(book[sheet].iter_rows(min_row=above + 1)) for book in (typed, stored))
+        for formula, result in zip(*rows, strict=True):
+            if formula.data_type == "f" and result.value is None and result.data_type == "n":  # not the empty text
+                raise InputError(
+                    f"{path}, row {formula.row}: the cell {formula.coordinate} is a formula with no stored value. "
+                    "Open the workbook in a spreadsheet program, and save it again."
+                )
+
+
+def read_transport(path: Path, encoding: str) -> pd.DataFrame:
+    try:
+        frame = pd.read_sas(path, format="xport", encoding=encoding)
+    except Exception as error:  # a damaged file fails in many ways
+        raise InputError(
+            f"{path}: this is not a readable SAS transport file ({error}). Save it as version 5 or as .csv or, if "
+            'its text is at fault, name the encoding under [data], as in encoding = "cp1252".'
+        ) from None
+    for name, numbers in frame.select_dtypes("number").items():
+        # pandas reads zero as 5e-79. And SAS has no integers, but an ID is spelt as one.
+        frame[name] = numbers.mask(numbers.abs() < 1e-70, 0.0).map("{:.15g}".format, na_action="ignore")
+    return frame

@@ -58,6 +58,14 @@ def _with_stated_mark(text: str, decimal: str) -> str:
     return whole.replace(other, "") + ("." if mark else "") + fraction
 
 
+def flag_code(text: str) -> str:
+    """The cell of a flag as "0" or "1", or as it stands if it is neither."""
+    word = plain_label(text).casefold()
+    if word in ("0", ".", "n", "no", "false"):
+        return "0"
+    return "1" if word in ("1", "y", "yes", "true", "x", "*") or BELOW_LIMIT.fullmatch(text) else text
+
+
 def plain_label(text: str) -> str:
     if text.casefold() in MISSING:
         return "."

@@ -51,6 +51,19 @@ def _matches(table: Table, name: str, condition: list[str] | Bounds) -> BoolArra
     )
 
 
+def without_missing_codes(table: Table) -> Table:
+    """Empty the cells that hold one of `data.missing_codes`."""
+    if not (codes := table.settings.missing_codes):
+        return table
+    kept = {table.role("time"), *map(table.find, table.settings.unit)}
+    emptied = {
+        column: np.where(np.isin(table.parse(column), codes), "", cells)
+        for column, cells in table.cells.items()
+        if column not in kept
+    }
+    return replace(table, cells={**table.cells, **emptied})
+
+
 def time_in_name(column: str, prefix: str) -> float | None:
     """30 for `G30`, `G_30` or `g 30 min`, if the prefix is G."""
     match = re.fullmatch(rf"(?i){re.escape(prefix)}[ _]?(-?\d+(?:[.,]\d+)?) ?(?:min)? *(?:[(\[].*)?", column)

@@ -14,11 +14,12 @@ from numpy.typing import NDArray
 
 from hierx.core.data.settings import DataSettings
 from hierx.core.data.tables.numbers import MISSING, comma_is_decimal, parse_numbers, plain_label
-from hierx.core.data.tables.roles import ALIASES, plain_name
+from hierx.core.data.tables.roles import ALIASES, names_of, plain_name
 from hierx.core.messages import InputError, choices, counted
 from hierx.core.numerics.arrays import BoolArray, FloatArray, IntArray
 
 TextArray = NDArray[np.object_]
+MISSING_CODES = (-99, -999, -9999)
 
 
 @dataclass
@@ -45,6 +46,8 @@ class Table:
     settings: DataSettings
     remarks: Remarks
     separator: str = ""
+    setting: str = ""  # the one that names the table, such as `events`
+    elapsed: FloatArray | None = None  # each row's time in hours, where the cells hold dates or clock times
     _coded: dict[str, tuple[IntArray, TextArray]] = field(default_factory=dict, init=False)
     _parsed: dict[str, FloatArray] = field(default_factory=dict, init=False)
 
@@ -58,7 +61,8 @@ class Table:
 
     def take(self, which: BoolArray | IntArray) -> Self:
         cells = {name: column[which] for name, column in self.cells.items()}
-        return replace(self, cells=cells, rows=self.rows[which], files=self.files[which])
+        elapsed = None if self.elapsed is None else self.elapsed[which]
+        return replace(self, cells=cells, rows=self.rows[which], files=self.files[which], elapsed=elapsed)
 
     def count(self, which: BoolArray, reason: str) -> None:
         self.remarks.skipped[self.title, reason] += int(which.sum())
@@ -98,10 +102,20 @@ class Table:
         if role in mapped and (column := self.find(mapped[role])):
             return column
         taken = {plain_name(name) for other, name in mapped.items() if other != role}
-        if role in ALIASES:
+        taken |= {plain_name(name) for name in self.settings.unused}
+        if role in (*ALIASES, "date", "cmt", "adm"):
             taken |= {plain_name(name) for name in self.settings.unit}
         names = [name for name in (role, *ALIASES.get(role, ())) if plain_name(name) not in taken]
         return next((column for name in names if (column := self.find(name))), None)
+
+    def set_aside(self) -> set[str]:
+        """The columns under `data.unused`, and those of a role that the study turns off."""
+        off = names_of(role for role, name in self.settings.columns.items() if not name)
+        names = {plain_name(name) for name in (*self.settings.unused, *off)}
+        return {column for column in self.cells if plain_name(column) in names}
+
+    def time_column(self) -> str:
+        return self.role("time") or self.role("date") or self.require("time")
 
     def require(self, role: str) -> str:
         if column := self.role(role):
@@ -156,6 +170,16 @@ class Table:
             self.refuse(bad, _why_not_a_number(texts[codes[bad.argmax()]]), column)
         return np.where(which, values, np.nan)
 
+    def refuse_missing_codes(self, column: str, values: FloatArray) -> None:
+        """`values` are the column's numbers in the rows that count, and NaN in the others."""
+        is_code = np.isin(values, MISSING_CODES)
+        if self.settings.missing_codes is None and is_code.any() and not (values[~is_code] < -9).any():
+            problem = (
+                "far below the column's other values, so it may stand for a missing one. Under [data], set "
+                f"missing_codes = [{values[is_code][0]:g}] if so, or missing_codes = [] if it is a value."
+            )
+            self.refuse(is_code, problem, column)
+
     @cached_property
     def _uses_commas(self) -> bool:
         return any(comma_is_decimal(self.coded(column)[1]) for column in self.cells)
@@ -168,5 +192,5 @@ def _why_not_a_number(text: str) -> str:
             'Write every number in one way, or set decimal = "." or decimal = "," under [data].'
         )
     if re.search(r"\d[:/]\d|\d-\d+-\d", text):
-        return "which is a date or a clock time, not a number. Give elapsed times as numbers, such as 1.5."
+        return "which is a date or a clock time among numbers. Write the whole column in one way."
     return "which is not a number. Correct it, leave the cell empty, or skip the row with data.ignore."

@@ -112,6 +112,8 @@ class Covariates:
             numeric |= bool(2 * is_text.sum() <= present.sum() or table.test(column, _looks_numeric)[is_text].all())
         if numeric:
             table.numbers(column, present)
+        if name and not is_key:
+            table.refuse_missing_codes(column, np.where(present, numbers, np.nan))
         cells = table.cells[column] if (is_key and not numeric) or is_text.any() else numbers
         if name and not is_key and is_text.any():
             _refuse_respelt_levels(table, column, present)

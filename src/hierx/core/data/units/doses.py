@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 import numpy as np
+import pandas as pd
 
 from hierx.core.contracts.unit_model import Needs
 from hierx.core.data.tables.numbers import natural_key, plain_label
@@ -40,6 +41,8 @@ def event_kinds(table: Table, has_doses: bool) -> IntArray:
     """Each row's EVID. Where there is none, a row with an amount above zero is a dose."""
     column = table.role("amt") if has_doses else None
     amounts = table.numbers(column)
+    if column:
+        table.refuse_missing_codes(column, amounts)
     table.refuse(amounts < 0, "but a dose cannot be negative. Correct it.", column)
     evid = table.numbers(table.role("evid"))
     evid = np.where(np.isnan(evid), (amounts > 0) | (has_doses and _is_steady_infusion(table)), evid)
@@ -127,9 +130,26 @@ def read_doses(table: Table, needs: Needs, evid: IntArray, times: FloatArray) ->
     return DoseRows(*(column[position] for column in columns), position)  # type: ignore[call-arg,arg-type]
 
 
+def label_column(table: Table, given: BoolArray) -> str | None:
+    """The column that says where each dose goes: ADM if the study names it or there is no CMT, and otherwise CMT."""
+    mapped, cmt, adm = table.settings.columns, table.role("cmt"), table.role("adm")
+    if adm is None or (mapped.get("cmt") == "" and "adm" not in mapped):
+        return cmt
+    if cmt is None or "adm" in mapped:
+        return adm
+    routes = pd.Series(table.labels(adm)).where(given)
+    splits = given & (routes != routes.groupby(table.labels(cmt)).transform("first")).to_numpy()
+    problem = (
+        f'but another dose with the same {cmt} has another. Under [data], set columns = {{ adm = "{adm}" }} if it '
+        f'says where each dose goes, or else unused = ["{adm}"].'
+    )
+    table.refuse(splits, problem, adm)
+    return cmt
+
+
 def _compartments(table: Table, needs: Needs, given: BoolArray) -> TextArray:
     result = np.full(len(table), "", dtype=object)
-    column, chosen = table.role("cmt"), table.settings.compartments
+    column, chosen = label_column(table, given), table.settings.compartments
     known = [OWN_INPUT, *needs.compartments]
     for name in chosen.keys() - set(known):
         raise table.settings.fault("compartments", f"the model has no compartment {name!r}. {choices(name, known)}")
@@ -138,19 +158,23 @@ def _compartments(table: Table, needs: Needs, given: BoolArray) -> TextArray:
             raise InputError(f'{table.name}: data.compartments needs a CMT column. Set columns = {{ cmt = "NAME" }}.')
         return result
     labels = table.labels(column)
+    if evid := table.role("evid"):
+        labels = np.where(table.parse(evid) == RXODE_BOLUS, "1", labels)
     present = sorted(set(labels[given]), key=natural_key)
     names = {plain_label(label): name for name, label in chosen.items()}
     if len(names) < len(chosen):
         raise table.settings.fault("compartments", "one label is given twice. Each compartment needs its own.")
     names = {label: label for label in present if label in known} | names
-    if len(present) < 2 and not chosen and not names:
+    if not chosen and not names and (len(present) < 2 or present == ["0", "1"]):
         return result
+    names.setdefault("0", OWN_INPUT)  # the default compartment
     for label in present:
         own = given & (labels == label)
         if label not in names:
+            example = ", ".join(f'{name} = "LABEL"' for name in dict.fromkeys((OWN_INPUT, known[-1])))
             problem = (
                 f"one of the doses' labels ({listed(present)}), and the study does not say where it goes. Map each "
-                f'under [data], as in compartments = {{ {known[-1]} = "{label}" }}. The model has: {listed(known)}.'
+                f"under [data], as in compartments = {{ {example} }}. The model has: {listed(known)}."
             )
             table.refuse(own, problem, column)
         result[own] = "" if names[label] == OWN_INPUT else names[label]

@@ -8,8 +8,10 @@ import numpy as np
 import pandas as pd
 
 from hierx.core.contracts.unit_model import Needs
-from hierx.core.data.tables.numbers import BELOW_LIMIT, natural_key, plain_label
+from hierx.core.data.tables.numbers import BELOW_LIMIT, flag_code, natural_key, plain_label
+from hierx.core.data.tables.roles import ADPPK_FLAGS, ALIASES, plain_name
 from hierx.core.data.tables.table import Remarks, Table, TextArray
+from hierx.core.data.units.logarithms import natural, refuse_logarithms
 from hierx.core.messages import InputError, choices, counted, listed
 from hierx.core.numerics.arrays import BoolArray, FloatArray, IntArray
 
@@ -21,6 +23,7 @@ class Samples:
     """One entry for each row of the table. The others mean something only where `taken` holds."""
 
     taken: BoolArray
+    blank: BoolArray  # a sample's row with no value
     endpoints: IntArray
     values: FloatArray
     lower: FloatArray
@@ -34,13 +37,38 @@ def response_column(table: Table, needs: Needs) -> str | None:
     return table.role(needs.response) or table.role("dv") or table.require(needs.response)
 
 
-def read_samples(table: Table, needs: Needs, evid: IntArray, wanted: BoolArray, has_input: BoolArray) -> Samples:
-    """`evid` is each row's kind of event. Rows outside `wanted` are left unread."""
+def sample_column(table: Table, role: str) -> tuple[str, str]:
+    """The role and the column that give one of `Needs.columns`. A variance can stand in for a standard error."""
+    if role == "se" and not table.role(role) and (column := table.role("variance")):
+        return "variance", column
+    column = table.require(role)
+    if role == "se" and plain_name(column) in ALIASES["variance"]:
+        raise table.settings.fault("columns", f'{column} is a variance. Write variance = "{column}" in place of se.')
+    return role, column
+
+
+def _sample_numbers(table: Table, wanted: str, taken: BoolArray) -> FloatArray:
+    role, column = sample_column(table, wanted)
+    values = table.numbers(column, taken)
+    problem = "but the model needs a number. Fill it in, or skip the row with data.ignore."
+    table.refuse(taken & np.isnan(values), problem, column)
+    table.refuse_missing_codes(column, values)
+    if role == wanted:
+        return values
+    table.refuse(values <= 0, "but a variance must be above zero. Correct it, or ignore the row.", column)
+    return np.sqrt(values)
+
+
+def read_samples(
+    table: Table, needs: Needs, units: IntArray, evid: IntArray, wanted: BoolArray, has_input: BoolArray
+) -> Samples:
+    """`units` and `evid` are each row's unit and kind of event. Rows outside `wanted` are left unread."""
     response = response_column(table, needs)
-    sources = [response] if response else [table.require(role) for role in needs.columns]
+    sources = [response] if response else [sample_column(table, role)[1] for role in needs.columns]
     filled = np.any([~table.is_missing(column) for column in sources], axis=0) if sources else wanted
     flags = _codes(table, "cens", wanted, (-1, 0, 1)), _codes(table, "blq", wanted, (0, 1))
-    filled = filled | (flags[0] != 0) | (flags[1] != 0)
+    is_flagged = (flags[0] != 0) | (flags[1] != 0)
+    flag_alone, filled = is_flagged & ~filled, filled | is_flagged
     is_zero = table.parse(response) == 0 if response else ~filled
     # With no EVID column, a value on a dose's row is a sample taken just before the dose.
     beside_event = wanted & (evid != 0) & filled & ~is_zero
@@ -50,39 +78,41 @@ def read_samples(table: Table, needs: Needs, evid: IntArray, wanted: BoolArray, 
     table.count(wanted & (evid == 2), "EVID = 2")
     plain = wanted & (evid == 0)
     dropped = _codes(table, "mdv", plain | beside_event, (0, 1)) == 1
-    table.count(plain & dropped, "MDV = 1")
-    table.count(plain & ~dropped & ~filled & ~has_input, "no value")
+    if plain_name(table.role("blq") or "") in ADPPK_FLAGS:
+        dropped &= ~flag_alone  # there, MDV says only that the sample has no number
+    table.count(plain & dropped & ~is_flagged, "MDV = 1")
+    table.count(plain & dropped & is_flagged, "MDV = 1, on a sample that is marked as censored")
+    blank = plain & ~dropped & ~filled & ~has_input
+    table.count(blank, "no value")
     taken = (plain | beside_event) & filled & ~dropped
-    endpoints = _endpoints(table, needs, taken)
+    endpoints = _endpoints(table, needs, taken, units)
     table.count(taken & (endpoints < 0), "an endpoint that the study does not use")
     taken &= endpoints >= 0
-    columns = {role: table.numbers(table.require(role), taken) for role in needs.columns}
-    for role, values in columns.items():
-        problem = "but the model needs a number. Fill it in, or skip the row with data.ignore."
-        table.refuse(taken & np.isnan(values), problem, table.require(role))
+    columns = {role: _sample_numbers(table, role, taken) for role in needs.columns}
     if response is None:
-        return Samples(taken, endpoints, *np.full((3, len(table)), np.nan), columns)  # type: ignore[call-arg]
-    return Samples(taken, endpoints, *_values(table, needs, response, taken, endpoints, *flags), columns)
+        return Samples(taken, blank, endpoints, *np.full((3, len(table)), np.nan), columns)  # type: ignore[call-arg]
+    measured = taken & ~is_flagged & (endpoints == 0)
+    refuse_logarithms(table, needs, response, np.where(measured, table.parse(response), np.nan), units)
+    return Samples(taken, blank, endpoints, *_values(table, needs, response, taken, endpoints, *flags), columns)
 
 
 def _codes(table: Table, role: str, which: BoolArray, allowed: tuple[int, ...]) -> IntArray:
     """A column of flags, in which a missing cell is 0."""
     if not (column := table.role(role)):
         return np.zeros(len(table), dtype=np.int64)
-    words = {"true": "1", "yes": "1", "false": "0", "no": "0"}
-    texts = np.array([words.get(text.casefold(), text) for text in table.coded(column)[1]], dtype=object)
+    texts = np.array([flag_code(text) for text in table.coded(column)[1]], dtype=object)
     values = np.nan_to_num(table.numbers(column, which, texts))
     remedy = f'If the column means something else, set columns = {{ {role} = "" }} under [data].'
     table.refuse(~np.isin(values, allowed), f"but it must be one of {listed(allowed)}. {remedy}", column)
     return values.astype(np.int64)
 
 
-def _endpoints(table: Table, needs: Needs, taken: BoolArray) -> IntArray:
+def _endpoints(table: Table, needs: Needs, taken: BoolArray, units: IntArray) -> IntArray:
     """Each row's index into the model's endpoints, or −1."""
     chosen = table.settings.endpoints
     if isinstance(chosen, str):
         chosen = {needs.endpoints[0]: chosen}
-    labelled = {column: table.labels(column) for role in ("dvid", "cmt") if (column := table.role(role))}
+    labelled = endpoint_labels(table, taken, units, merged=not chosen and len(needs.endpoints) == 1)
     present = {column: sorted(set(labels[taken]), key=natural_key) for column, labels in labelled.items()}
     column = next((column for column, labels in present.items() if len(labels) > 1), next(iter(present), None))
     example = "{ " + ", ".join(f'{name} = "LABEL"' for name in needs.endpoints) + " }"
@@ -122,6 +152,25 @@ def _endpoints(table: Table, needs: Needs, taken: BoolArray) -> IntArray:
     return result
 
 
+def endpoint_labels(table: Table, taken: BoolArray, units: IntArray, merged: bool) -> dict[str, TextArray]:
+    """The labels in each column that can tell endpoints apart. `merged` lets CMT 0 stand for another label."""
+    labelled = {column: table.labels(column) for role in ("dvid", "cmt") if (column := table.role(role))}
+    if merged and (column := table.role("cmt")):
+        labelled[column] = _with_default(table, labelled[column], taken, units)
+    return labelled
+
+
+def _with_default(table: Table, labels: TextArray, taken: BoolArray, units: IntArray) -> TextArray:
+    """CMT 0 is the default compartment. That is the samples' one other label, unless both are sampled at once."""
+    present, time = set(labels[taken]), table.role("time")
+    if len(present) != 2 or "0" not in present or time is None:
+        return labels
+    samples = pd.DataFrame({"unit": units, "time": table.cells[time], "label": labels})[taken].drop_duplicates()
+    return (
+        labels if samples.duplicated(["unit", "time"]).any() else np.where(labels == "0", max(present - {"0"}), labels)
+    )
+
+
 def _completed(chosen: dict[str, str], names: Sequence[str], labels: list[str], remarks: Remarks) -> dict[str, str]:
     """Each endpoint's label, with those that the study leaves out where only one reading is possible."""
     if not chosen:
@@ -142,26 +191,37 @@ def _values(
     """The values, and the lower and upper limits of those that are censored."""
     sign, texts = _split_signs(table, column)
     values = table.numbers(column, taken, texts)
+    table.refuse_missing_codes(column, values)
+    values = natural(table, column, values, endpoints == 0)
     side = np.where(taken, np.where(sign != 0, sign, np.where(cens != 0, cens, blq)), 0)
     below, above = side > 0, side < 0
-    if not side.any():
-        return values, np.full(len(table), np.nan), np.full(len(table), np.nan)
     stated = table.settings.lloq
+    if not side.any() and stated is None and not table.role("lloq"):
+        return values, np.full(len(table), np.nan), np.full(len(table), np.nan)
     if isinstance(stated, dict):
         for name in stated.keys() - set(needs.endpoints):
             raise table.settings.fault("lloq", f"{name!r} is not an endpoint. {choices(name, needs.endpoints)}")
     by_endpoint = [stated.get(name) if isinstance(stated, dict) else stated for name in needs.endpoints]
-    limits = table.numbers(table.role("lloq"), below)
+    limits = table.numbers(table.role("lloq"), taken)
     limits = np.where(np.isnan(limits), np.array(by_endpoint, dtype=float)[endpoints], limits)
     # Beside CENS = 1 or `<`, the value is the limit. Beside a BLQ flag it is only a placeholder, as is a zero.
     placeholder = below & (np.isnan(values) | ((sign == 0) & ((cens == 0) | (values == 0))))
+    unmarked, rule = taken & (side == 0) & (values < limits), table.settings.below_lloq
+    if rule == "error":
+        problem = (
+            "below its limit of quantification, but not marked so. Under [data], set "
+            'below_lloq = "censor" to censor such values, or below_lloq = "keep" to fit them as measured.'
+        )
+        table.refuse(unmarked, problem, column)
+    elif rule == "censor":
+        below, placeholder = below | unmarked, placeholder | unmarked
     values = np.where(placeholder, limits, values)
     remedy = "Give it under [data], as in lloq = 0.05, or in a column named LLOQ, or write the cell as <0.05."
     table.refuse(
         below & np.isnan(values), f"a sample below a limit of quantification that is not given. {remedy}", column
     )
     table.refuse(above & np.isnan(values), "but beside CENS = -1 it must be the upper limit. Fill it in.", column)
-    other = table.numbers(table.role("limit"), below | above)
+    other = natural(table, table.role("limit"), table.numbers(table.role("limit"), below | above), endpoints == 0)
     problem = "which leaves no room for the censored value. It is the far end of the interval: correct or remove it."
     table.refuse((below & (other >= values)) | (above & (other <= values)), problem, table.role("limit"))
     lower = np.select([below, above], [np.where(np.isnan(other), -np.inf, other), values], np.nan)

@@ -29,8 +29,14 @@ def check_time_order(table: Table, units: Groups, times: FloatArray, used: BoolA
     """In an event table, only a reset may turn a unit's clock back."""
     rows = np.flatnonzero(used)
     rows = rows[np.argsort(units.of_row[rows], kind="stable")]
-    back = np.zeros(len(table), dtype=bool)
+    back, returns = np.zeros((2, len(table)), dtype=bool)
     back[rows[1:]] = (np.diff(times[rows]) < 0) & (np.diff(units.of_row[rows]) == 0)
+    returns[rows[1:]] = np.diff(np.cumsum(used)[rows]) > 1
+    problem = (
+        "so the clock restarts in a later block of this unit's rows, which may be the same person or another. For the "
+        "same person, add an occasion column to data.unit. For another, give them their own ID."
+    )
+    table.refuse(back & returns, problem, table.role("time"))
     problem = (
         "earlier than this unit's row before it. If the clock restarts, add an occasion column to data.unit, or mark "
         "the row with EVID 3 or 4. If this is another person, give them their own ID. Otherwise put the rows in order."
