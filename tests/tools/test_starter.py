@@ -1,4 +1,5 @@
 import re
+import tomllib
 
 import numpy as np
 import pandas as pd
@@ -29,16 +30,88 @@ def start(tmp_path):
 
 
 @pytest.mark.parametrize(("oral", "volume"), [(True, 30), (False, 3e4), (True, 3e-3)])
-def test_the_route_is_guessed_and_priors_follow_the_data(start, oral, volume):
-    study = start(simulated(oral=oral, volume=volume))
-    assert (study.model.route, study.model.error.shared) == ("oral" if oral else "intravenous", False)
-    for name, truth in ({"cl": volume / 10, "v": volume} | ({"ka": 1.5} if oral else {})).items():
-        assert truth / 2 < study.model.priors[name].median < truth * 2
-    assert list(study.populations) == ["main"]
+def test_the_route_is_guessed_and_each_guess_is_marked(start, tmp_path, oral, volume):
+    study = start(simulated(oral=oral, volume=volume).rename(columns={"DV": "conc"}))
+    assert (study.model.route, list(study.populations)) == ("oral" if oral else "intravenous", ["main"])
+    text = (tmp_path / "new" / "study.toml").read_text(encoding="utf-8")
+    assert re.findall(r"# A guess.*\n(\w+) =", text) == ["unit", "columns", "kind", "route"]
+    assert set(tomllib.loads(text)["model"]) == {"kind", "route"}
 
 
-def test_sparse_data_get_a_shared_error(start):
-    assert start(simulated(times=(2, 12), oral=False)).model.error.shared
+def sparse(oral, windows):
+    """Simulated people at steady state, with one sample in each window."""
+    rng, rows = np.random.default_rng(2), []
+    for person in range(100):
+        rate, volume, ka = rng.lognormal(np.log([0.06, 50, 1.2]), 0.3)
+        rows.append((person, 0, 100, 1, 24, np.nan))
+        for time in (rng.uniform(*window) for window in windows):
+            level = np.exp(-rate * time) / -np.expm1(-24 * rate) - oral * np.exp(-ka * time)
+            rows.append((person, time, np.nan, 0, 0, 100 / volume * level * rng.lognormal(0, 0.2)))
+    return pd.DataFrame(rows, columns=["ID", "TIME", "AMT", "SS", "II", "DV"])
+
+
+@pytest.mark.parametrize("oral", [True, False])
+def test_sparse_data_show_their_route_together(start, oral):
+    assert start(sparse(oral, [(0.2, 3), (3, 24)])).model.route == ("oral" if oral else "intravenous")
+
+
+def test_troughs_show_no_route_so_the_study_asks(start, tmp_path):
+    with pytest.raises(hierx.InputError, match=r'Replace route = "\?" .* the samples do not show it'):
+        start(sparse(True, [(22, 24)]))
+    path = tmp_path / "new" / "study.toml"
+    with pytest.raises(hierx.InputError, match=r"model\.route"):
+        hierx.check(path)
+    assert "ka" in hierx.check(hierx.load_study(path, model={"route": "oral"}))
+
+
+def test_a_route_that_the_table_names_is_taken(start):
+    assert start(sparse(True, [(22, 24)]).assign(ROUTE="PO")).model.route == "oral"
+
+
+@pytest.mark.parametrize(("rate", "setting"), [(-1, "modelled_rate"), (-2, "modelled_duration")])
+def test_a_modelled_infusion_gets_its_parameter(start, rate, setting):
+    table = simulated()
+    assert start(table.assign(RATE=table["AMT"] * 0 + rate)).model.model_fields_set == {"kind", "route", setting}
+
+
+def test_a_dose_on_every_row_is_marked_as_a_guess(start):
+    study = start(simulated().dropna(subset="DV").assign(AMT=100))
+    assert (study.data.single_dose, study.model.route) == (True, "oral")
+
+
+def test_neither_days_nor_endpoints_are_taken_for_occasions(start, tmp_path):
+    table = simulated()
+    days, hours = np.divmod(table["TIME"] + 20, 24)
+    blocks = pd.concat([table.assign(OBS=1), table.dropna(subset="DV").assign(OBS=2)]).sort_values("ID", kind="stable")
+    path = tmp_path / "new" / "study.toml"
+    for unclear, role, name in [(table.assign(TIME=hours, J=days), "date", "J"), (blocks, "dvid", "OBS")]:
+        with pytest.raises(hierx.InputError, match=f'{role} = "{name}".*Replace route'):
+            start(unclear)
+        assert tomllib.loads(path.read_text(encoding="utf-8"))["data"]["unit"] == ["ID"]
+        path.unlink()
+
+
+def test_metafors_columns_give_a_meta_analysis(start):
+    study = start(pd.DataFrame({"trial": list("abc"), "dose": 5, "yi": [0.1, -0.3, 0.2], "vi": 0.04}))
+    assert (study.model.kind, study.data.unit, study.data.columns) == ("normal_estimate", ["trial"], {})
+
+
+@pytest.mark.parametrize("options", [{}, {"model": "minimal_model"}])
+@pytest.mark.parametrize("layout", ["wide", "long", "hours"])
+def test_an_oral_glucose_test_is_refused(start, tmp_path, layout, options):
+    tests = pd.DataFrame(
+        {"time": range(0, 150, 30), "glucose": [90, 150, 140, 120, 100], "insulin": [8, 60, 70, 50, 30]}
+    )
+    tables = {
+        "wide": pd.DataFrame(
+            {f"{name[0]}{row.time}": [row[name]] for _, row in tests.iterrows() for name in ("glucose", "insulin")}
+        ),
+        "long": tests,
+        "hours": tests.assign(time=tests["time"] / 60),
+    }
+    with pytest.raises(hierx.InputError, match="oral glucose test"):
+        start(tables[layout].assign(subject="a"), **options)
+    assert not (tmp_path / "new").exists()
 
 
 def test_roles_are_guessed_and_odd_names_stay_text(start):
@@ -64,15 +137,12 @@ def test_the_model_the_endpoint_and_the_suggested_lines_can_be_edited(start, tmp
 
 
 @pytest.mark.parametrize("kind", ["two_compartment", "michaelis_menten", "transit", "turnover"])
-def test_changing_the_kind_is_enough_and_a_misspelt_prior_is_still_refused(start, tmp_path, kind):
+def test_changing_the_kind_is_enough(start, tmp_path, kind):
     table = simulated().assign(DVID=1)
     start(pd.concat([table, table.dropna(subset="DV").assign(DVID=2)]).sort_values(["ID", "TIME"], kind="stable"))
     path = tmp_path / "new" / "study.toml"
-    path.write_text(text := path.read_text(encoding="utf-8").replace("one_compartment", kind), encoding="utf-8")
+    path.write_text(path.read_text(encoding="utf-8").replace("one_compartment", kind), encoding="utf-8")
     assert f"Model: {kind}" in hierx.check(path)
-    path.write_text(text.replace("\nvmax =", "\nvmx ="), encoding="utf-8")
-    with pytest.raises(hierx.InputError, match="vmx"):
-        hierx.load_study(path)
 
 
 def test_a_wide_glucose_table_in_other_units(start):
@@ -96,14 +166,15 @@ def test_a_choice_that_cannot_be_guessed_leaves_a_file_to_add_it_to(start, tmp_p
     table.loc[8, "DV"] = "BLQ"
     with pytest.raises(hierx.InputError, match=r"wrote .*lloq = "):
         start(table)
-    assert "is valid" in hierx.check(hierx.load_study(tmp_path / "new" / "study.toml", data={"lloq": 0.1}))
+    mended = hierx.load_study(tmp_path / "new" / "study.toml", data={"lloq": 0.1})
+    assert "is valid" in hierx.check(mended)
+    assert mended.model.route == "oral"
 
 
 @pytest.mark.parametrize(
     ("table", "options", "message"),
     [
         (simulated().drop(columns="AMT"), {}, "no model can be guessed"),
-        (simulated().assign(AMT=100), {}, "above zero on every row"),
         (simulated(), {"model": "one_compartmnt"}, "Did you mean 'one_compartment'"),
         (simulated(), {"endpoint": "3"}, "no sample has the endpoint '3'"),
     ],

@@ -3,42 +3,48 @@
 import json
 import os
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from hierx.core.contracts.registry import installed
-from hierx.core.contracts.unit_model import CurveModel, UnitModel
+from hierx.core.contracts.unit_model import UnitModel
 from hierx.core.data.dataset import Dataset
 from hierx.core.data.read import read_dataset
-from hierx.core.data.tables.table import Table
+from hierx.core.data.tables.table import MISSING_CODES, Table
+from hierx.core.data.units.single_dose import SINGLE_DOSE
 from hierx.core.messages import InputError
 from hierx.core.model.model import Model
 from hierx.core.study.loading import build_study
-from hierx.tools.starter_columns import Guess, guess_kind, guess_settings, open_table
-from hierx.tools.starter_scales import glucose_units, guess_route, kinetic_scales
+from hierx.tools.starter_columns import Guess, glucose_samples, guess_kind, guess_settings, open_table
+from hierx.tools.starter_curves import glucose_units, guess_route, is_oral_test
 
-PRIOR_SD = 1.5  # on the log scale: 95% of a prior lies within a factor of 20 of its median
-COMMENTS = {
-    "unit": "The columns that identify a unit, which gets parameters of its own.",
-    "columns": "Role = column name. Guessed from the header: check them.",
-    "wide": "Role = the text before the time, in columns such as G30.",
-    "kind": "`hierx plugins` lists the models, and `hierx plugins KIND` gives one's settings.",
-    "route": 'Guessed from the data: "intravenous", "oral" or "zero_order".',
-    "modelled_duration": "Some doses have RATE −1 or −2, so their duration is a parameter.",
-    "glucose_unit": 'Guessed from the values: "mg/dl" or "mmol/l".',
-    "insulin_unit": 'Guessed from the values: "µU/ml" or "pmol/l". The ranges overlap, so check it.',
-    "error": "With shared = true, all units have the same error parameters, as sparse data need.",
-    "spare_priors": "These priors apply only if the model has the parameter, so `kind` and `route` can be changed.",
+OPEN = "?"  # no setting takes this value, so a study cannot run until its user has chosen
+CHOICES = {
+    "route": '"intravenous", "oral" or "zero_order"',
+    "glucose_unit": '"mg/dl" or "mmol/l"',
+    "insulin_unit": '"µU/ml" or "pmol/l"',
 }
+KINDS = "`hierx plugins` lists the models, and `hierx plugins KIND` gives one's settings."
+COMMENTS = {
+    "unit": "A guess: the columns that identify a unit, which gets parameters of its own.",
+    "columns": "A guess, from the header: role = column name.",
+    "wide": "A guess, from the header: role = the text before the time, in columns such as G30.",
+    "single_dose": "A guess: the amount on each of a unit's rows is one dose, at time zero.",
+    "kind": f"A guess, from the header. {KINDS}",
+    "modelled_duration": "Some doses have RATE −2, so their duration is a parameter.",
+    "modelled_rate": "Some doses have RATE −1, so their rate is a parameter.",
+    "glucose_unit": f"A guess, from the values: {CHOICES['glucose_unit']}.",
+    "insulin_unit": f"A guess, from the values: {CHOICES['insulin_unit']}. The ranges overlap, so check it.",
+}
+# Answers to the reader's questions that leave the curves' shapes as they are, whatever the user's own answers.
+LENIENT = {"lloq": 1e-12, "below_lloq": "keep", "missing_codes": list(MISSING_CODES)}
 
 
 def starter_study(
     data: str | Path, out: str | Path = "study.toml", model: str | None = None, endpoint: str | int | None = None
 ) -> Path:
-    """Write a study for one data file, with the columns, the model and its priors guessed. Never overwrites.
+    """Write a study for one data file, with each guess marked. Never overwrites.
 
     If the data need a choice that cannot be guessed, the file is still written, and an InputError says what to add.
     """
@@ -46,80 +52,86 @@ def starter_study(
     if os.path.lexists(out):
         raise InputError(f"{out} exists, and is never overwritten. Remove it, or name another file with --out.")
     if not path.is_file():
-        raise InputError(f"{path}: there is no such file. Name a .csv, text or .xlsx table.")
+        raise InputError(f"{path}: there is no such file. Name a .csv, text, .xlsx or .xpt table.")
     table = open_table(path)
     kind = model or guess_kind(table)
-    plugin = installed().find(UnitModel.hook, kind)
+    fields = installed().find(UnitModel.hook, kind).model_fields
     default = build_study({"data": {"unit": [], "events": path}, "model": kind}).model
     guess = guess_settings(table, default.needs(), None if endpoint is None else str(endpoint))
+    if "glucose_unit" in fields and is_oral_test(*glucose_samples(table, guess)):
+        raise InputError(
+            f"{path}: this looks like an oral glucose test, since no glucose peak is sampled in the first minutes. "
+            "The minimal models are for an intravenous test, timed in minutes from the injection, and would give a "
+            "wrong insulin sensitivity. An oral test needs a model of its own, such as an ODE that you write."
+        )
+    settings: dict[str, Any] = {"kind": kind} | _modelled(table, fields)
 
-    def read(settings: Mapping[str, Any]) -> tuple[Model, Dataset]:
-        study = build_study({"data": {**guess.settings, guess.layout: path}, "model": settings})
-        return Model(study.model), read_dataset(study.data, Model(study.model))
+    def read(data: Mapping[str, Any], model: Mapping[str, Any]) -> Dataset | InputError:
+        known = {key: value for key, value in (settings | dict(model)).items() if value != OPEN}
+        try:
+            study = build_study({"data": {**guess.settings, **data, guess.layout: path}, "model": known})
+            return read_dataset(study.data, Model(study.model))
+        except InputError as error:
+            return error
 
-    # First a reading under settings that refuse as little as possible.
-    lenient = {"modelled_duration": True, "check_units": False}
-    settings: dict[str, Any] = {"kind": kind}
-    dataset, fault = None, None
-    try:
-        _, dataset = read(settings | {name: value for name, value in lenient.items() if name in plugin.model_fields})
-        settings |= _model_settings(default, table, dataset)
-        settings |= _error_and_priors(read(settings)[0], dataset)
-        read(settings)
-    except InputError as error:
-        fault = error
+    first = read(LENIENT, {"check_units": False} if "check_units" in fields else {})
+    dataset = first if isinstance(first, Dataset) else None
+    comments = COMMENTS | ({"kind": KINDS} if model else {})
+    labels = f"hich samples to fit. Their labels are {_toml(guess.endpoints[:20])}."
+    comments["endpoints"] = f"A guess: w{labels}" if endpoint is None else f"W{labels}"
+    settings |= {name: OPEN for name in CHOICES if name in fields}
+    if dataset:
+        guess.settings.update(_assumed(table, guess, dataset))
+        if "glucose_unit" in fields:
+            settings |= glucose_units(dataset.units)
+        if "route" in fields and (found := guess_route(table, dataset.units)):
+            settings["route"] = found.route
+            comments["route"] = f"A guess, since {found.reason}. Choose {CHOICES['route']}."
+    left = [name for name, value in settings.items() if value == OPEN]
+    comments |= {name: f"This could not be guessed. Choose {CHOICES[name]}." for name in left}
+    problems = [str(last)] if isinstance(last := read({}, {}), InputError) else []
+    why = "the samples do not show it" if dataset else "it cannot be guessed before then"
+    problems += [f'Replace {name} = "{OPEN}" with {CHOICES[name]}, as {why}.' for name in left]
+
     out.parent.mkdir(parents=True, exist_ok=True)
-    text = "\n".join(_lines(_relative(path, out), guess, settings, dataset)) + "\n"
     with out.open("x", encoding="utf-8") as stream:
-        stream.write(text)
-    if fault:
-        raise InputError(f"wrote {out}, but it will not run until this is put right: {fault}")
+        stream.writelines(f"{line}\n" for line in _lines(_relative(path, out), guess, settings, comments, dataset))
+    if problems:
+        raise InputError(f"wrote {out}, but it will not run until this is put right: {' '.join(problems)}")
     return out
 
 
-def _model_settings(model: UnitModel, table: Table, dataset: Dataset) -> dict[str, Any]:
-    fields = type(model).model_fields
-    settings: dict[str, Any] = {}
-    if "glucose_unit" in fields:
-        settings |= glucose_units(dataset.units)
-    if "route" in fields:
-        settings["route"] = guess_route(table, dataset.units)
-    if "modelled_duration" in fields and any(dose.modelled for unit in dataset.units for dose in unit.doses):
-        settings["modelled_duration"] = True
-    return settings
+def _modelled(table: Table, fields: Collection[str]) -> dict[str, bool]:
+    """The settings that RATE −1 and −2 ask for. A duration on the row answers −2."""
+    rates, durations = (
+        table.parse(column) if (column := table.role(role)) else table.numbers(None) for role in ("rate", "dur")
+    )
+    asked = {"modelled_rate": rates == -1, "modelled_duration": (rates == -2) & ~(durations > 0)}
+    return {name: True for name, rows in asked.items() if name in fields and rows.any()}
 
 
-def _error_and_priors(model: Model, dataset: Dataset) -> dict[str, Any]:
-    if not (isinstance(model.plugin, CurveModel) and "route" in type(model.plugin).model_fields):
-        return {}  # the defaults of the other models are in known units
-    is_sparse = len(dataset.units) > 1 and np.median([len(unit) for unit in dataset.units]) < 1.5 * len(model.names)
-    priors = {
-        name: {"kind": "log_normal", "median": float(f"{size:.2g}"), "sd": PRIOR_SD}
-        for name, size in kinetic_scales(dataset.units).items()
-    }
-    error = {"kind": model.plugin.error.kind, "shared": bool(is_sparse)}
-    return {"error": error, "spare_priors": list(priors), "priors": priors}
+def _assumed(table: Table, guess: Guess, dataset: Dataset) -> dict[str, Any]:
+    """What the reader has inferred, as settings that the user can see and change."""
+    date = next((name for name, fate in dataset.columns[table.title].items() if fate == "read as date"), None)
+    columns = {"columns": guess.settings.get("columns", {}) | {"date": date}} if date else {}
+    return columns | ({"single_dose": True} if any(SINGLE_DOSE in note for note in dataset.notes) else {})
 
 
-def _lines(file: str, guess: Guess, model: Mapping[str, Any], dataset: Dataset | None) -> Iterator[str]:
+def _lines(
+    file: str, guess: Guess, model: Mapping[str, Any], comments: Mapping[str, str], dataset: Dataset | None
+) -> Iterator[str]:
     yield "# `hierx check` on this file says what is read, and `hierx run` fits it."
     yield "seed = 1"
     yield "\n[data]"
-    labels = {"endpoints": f"Which samples to fit. Their labels are {_toml(guess.endpoints[:20])}."}
-    yield from _entries({guess.layout: file} | guess.settings, COMMENTS | labels)
+    yield from _entries({guess.layout: file} | guess.settings, comments)
     yield "\n[model]"
-    yield from _entries({key: value for key, value in model.items() if key != "priors"}, COMMENTS)
-    if priors := model.get("priors"):
-        yield "\n# For fitting each unit alone: wide, and centred on rough values in the data's own units."
-        yield "# Population models divide them out. A parameter that is not listed has the model's default."
-        yield "[model.priors]"
-        yield from _entries(priors, {})
-    if dataset is not None and len(dataset.units) < 3:
+    yield from _entries(model, comments)
+    if (len(dataset.units) if dataset else guess.n_units) < 3:
         yield "\n# There are too few units for a population model, so each is only fitted alone."
         return
     unit = guess.settings["unit"]
-    n_people = dataset.covariates[unit[0]].nunique() if dataset is not None else 0
-    levels = unit[:1] if dataset is not None and 2 < n_people < len(dataset.units) else []
+    n_people = dataset.covariates[unit[0]].nunique() if dataset else guess.n_people
+    levels = unit[:1] if 2 < n_people < (len(dataset.units) if dataset else guess.n_units) else []
     structure = {"structure": {"kind": "nested", "levels": levels}}
     usable = [
         name
@@ -128,6 +140,8 @@ def _lines(file: str, guess: Guess, model: Mapping[str, Any], dataset: Dataset |
     ]
     yield "\n# Each line is a population model. A further one costs little, as the units are not fitted again."
     yield "[populations]"
+    if levels:
+        yield f"# A guess: units with the same {_toml(levels[0])} belong to one person."
     yield f"main = {_toml(structure)}"
     if usable:
         yield "# To ask which covariates matter, remove the # from the next three lines."
