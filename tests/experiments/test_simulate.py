@@ -6,11 +6,14 @@ from dataclasses import fields
 import numpy as np
 import pandas as pd
 import pytest
+from core.data import tables
 from typer.testing import CliRunner
 
 import hierx
+from hierx import Dose, Needs, Unit
 from hierx.cli import app
 from hierx.core.run.plan import plan_study
+from hierx.experiments.data_files import event_table
 from hierx.experiments.settings import Scenario
 from hierx.experiments.simulator import Simulator
 
@@ -86,7 +89,7 @@ def test_doses_limits_and_covariates_survive(kinetic, tmp_path):
     _, read = round_trip(kinetic, tmp_path, values=KINETICS)
     original = dataset(hierx.build_study(kinetic))
     for new, old in zip(read.units, original.units, strict=True):
-        assert new.doses == old.doses
+        assert new.doses == tuple(dose._replace(implied=False) for dose in old.doses)  # each is now listed
         np.testing.assert_equal((new.times, new.doses_before), (old.times, old.doses_before))
     pd.testing.assert_frame_equal(read.covariates, original.covariates, check_like=True)
     units = {unit.label: unit for unit in read.units}
@@ -112,6 +115,19 @@ def test_a_new_regimen_gives_the_closed_form(kinetic, tmp_path):
         first, at_12, second = (2 * weight / v * np.exp(-cl / v * time) for time in (1, 12, 13))
         assert unit.values == pytest.approx([first, at_12, second + first, 0.1])
         assert list(unit.censored) == [False, False, False, True]
+
+
+def test_every_kind_of_dose_is_written_so_that_it_reads_back():
+    doses = (
+        Dose(0, 0, steady_rate=3),
+        Dose(1, 10, 2.5, by_rate=True),
+        Dose(2, 10, modelled=True, by_rate=True),
+        Dose(3, 10, modelled=True),
+        Dose(4, 10, 2, steady_state_interval=12, superposed=True),
+    )
+    needs = Needs(doses=True, modelled_duration=True, modelled_rate=True)
+    events = event_table([Unit.of([5], 1, doses)], ["ID"], needs)
+    assert tables.read(events=events, needs=needs).units[0].doses == doses
 
 
 def test_new_times_on_a_restarting_clock_are_refused(kinetic):

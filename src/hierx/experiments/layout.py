@@ -73,6 +73,8 @@ def read_layout(study: Study, plugin: UnitModel, scenario: Scenario, used: Seque
         units = _dosed(units, table, study.data, _DosesOnly(plugin), scenario)
     elif scenario.times:
         units = [_among_its_doses(unit) for unit in units]
+    # The written tables list every dose, so the data are simulated as they will be read.
+    units = [replace(unit, doses=tuple(dose._replace(implied=False) for dose in unit.doses)) for unit in units]
     originals = [unit.key for unit in units] * scenario.copies
     if scenario.copies > 1 and dataset.unit_columns:
         units = [
