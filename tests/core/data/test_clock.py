@@ -114,6 +114,9 @@ def test_each_person_has_one_origin_across_tables_and_occasions(table):
         ({"DATE": spelt("%Y-%m-%d"), "TIME": [800, 1430, 1500]}, "the column DATE"),
         ({"DATE": spelt("%Y-%m-%d"), "TIME": [0.33, 0.6, 0.7]}, "the column DATE"),
         ({"TIME": [*spelt("%Y-%m-%d %H:%M")[:2], "2024-03-01"]}, "row 3: TIME is '2024-03-01'"),
+        ({"DATE": ["3/14", "3/14", "3/15"], "TIME": [8, 9, 10]}, "the column DATE"),
+        ({"when": ["Mon", "Mon", "Tue"], "TIME": [8, 9, 10]}, "the column when"),
+        ({"when": ["Day 1", "Day 1", "Day 2"], "TIME": ["8:00", "9:00", "10:00"]}, "the column when"),
         ({"TIME": spelt("%H%M")}, "row 1: TIME is '0800'"),
     ],
 )

@@ -82,6 +82,8 @@ def test_a_harmless_first_column(name):
         ("chronic", on_doses(1, 0, elsewhere=0), "ss"),
         ("how", np.repeat(["Oral", "i.v."], 7), "adm"),
         ("VIA", on_doses("SC", "IV infusion"), "adm"),
+        ("ROUTEN", np.repeat([1, 2], 7), "adm"),
+        ("INFDUR", 2, "dur"),
         ("port", on_doses("A", "B"), "adm"),
         ("LOW", [0] * 13 + [1], "blq"),
         ("status", on_rows(BLQ=13), "blq"),

@@ -91,7 +91,10 @@ def read_dataset(settings: DataSettings, model: Model, used: Sequence[str] = ())
             f"There are samples but no dose for {counted(len(undosed), 'unit')}: {listed(undosed)}."
         )
     frame = covariates.frame(np.array(list(prepared)), used)
-    fates = {each.title: column_fates(each, needs, covariates.columns, frame.columns) for each in tables.values()}
+    fates: dict[str, dict[str, str]] = {}
+    for each in tables.values():  # one workbook may hold them all
+        title = f"{each.title} ({each.setting})" if each.title in fates else each.title
+        fates[title] = column_fates(each, needs, covariates.columns, frame.columns)
     notes, warnings = remarks.sentences(), tuple(remarks.warnings)
     return Dataset(units.columns, tuple(prepared.values()), frame, notes, warnings, failed, fates)
 

@@ -70,8 +70,14 @@ class DrugModel(DosedModel):
 
     def needs(self) -> Needs:
         compartments = ("central",) if self.route == "intravenous" else ("depot", "central")
-        needs = replace(super().needs(), doses=True, compartments=compartments, concentration=True)
-        return replace(needs, modelled_duration="duration" in self._names(), modelled_rate=self.modelled_rate)
+        return replace(
+            super().needs(),
+            doses=True,
+            compartments=compartments,
+            modelled_duration=self.modelled_duration or self.route == "zero_order",
+            modelled_rate=self.modelled_rate,
+            concentration=True,
+        )
 
     def prepare(self, unit: Unit) -> Unit:
         unit = super().prepare(unit)

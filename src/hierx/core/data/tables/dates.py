@@ -14,6 +14,8 @@ _EITHER_ORDER = re.compile(r"(\d\d?)[./-](\d\d?)[./-](\d{4}|\d\d)\b")
 DATE = re.compile(
     rf"\d{{4}}[./-]\d\d?[./-]\d|{_EITHER_ORDER.pattern}|\d\d?\W{{0,2}}{_MONTH}\W?\d\d|{_MONTH} \d\d?,? \d{{4}}", re.I
 )
+# Days that cannot be counted as they are written: Tue, Day 2, or 3/14 with no year.
+DAY_NAME = re.compile(r"(mon|tues?|wed(nes)?|thu(rs)?|fri|sat(ur)?|sun)(day)?$|(day|d) ?-?\d+$|\d\d?[/-]\w{1,3}$", re.I)
 CLOCK = re.compile(r"(\d+ days?,? )?\d+:[0-5]\d(:[0-5]\d(\.\d+)?)?$|\d\d?(:\d\d){0,2} ?[ap]m$", re.I)
 
 

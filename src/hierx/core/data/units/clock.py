@@ -10,7 +10,17 @@ import numpy as np
 import pandas as pd
 
 from hierx.core.contracts.unit_model import Needs
-from hierx.core.data.tables.dates import CLOCK, DATE, DAY, HOUR, clock_seconds, date_seconds, mostly, possible_orders
+from hierx.core.data.tables.dates import (
+    CLOCK,
+    DATE,
+    DAY,
+    DAY_NAME,
+    HOUR,
+    clock_seconds,
+    date_seconds,
+    mostly,
+    possible_orders,
+)
 from hierx.core.data.tables.roles import ALIASES, plain_name, speaks_of
 from hierx.core.data.tables.table import Table
 from hierx.core.data.units.fates import unread_columns, way_out
@@ -72,9 +82,8 @@ class Clock:
         """Whether a column with no role has the shape of the clock's days."""
         columns = [table.find(name) for table in self.tables]
         table, column = next((table, each) for table, each in zip(self.tables, columns, strict=True) if each)
-        if not self.within_day or not (mostly(table, column, DATE) or self._counts_days(columns, name)):
-            return False
-        return self._judge(columns) != "apart"
+        has_shape = mostly(table, column, DATE) or mostly(table, column, DAY_NAME) or self._counts_days(columns, name)
+        return has_shape and self._judge(columns) != "apart"
 
     def refuse_unread_days(self) -> None:
         for table in self.tables if self.within_day else ():
@@ -146,6 +155,14 @@ class Clock:
             gaps = ((days - self.hours * unit, max(1, unit / 2)) for days in readings for unit in units)
             return any(_widest(gap, self._units) < slack for gap, slack in gaps)
 
+        if np.isnan(readings).all():  # days that cannot be counted may still be seen to change
+            cells = [
+                table.labels(each) if each else np.full(len(table), ".")
+                for table, each in zip(self.tables, columns, strict=True)
+            ]
+            codes = np.where((joined := np.concatenate(cells)) == ".", np.nan, pd.factorize(joined)[0])
+            is_of_day = self.form == "clock times" or (self.within_day and self._start > 0)
+            return "unclear" if is_of_day and _widest(codes, self._people) else "apart"
         if not any(_widest(days, self._people) for days in readings):
             return "apart"
         if self.form == "clock times":

@@ -1,7 +1,6 @@
 """Refuse a column with no role whose shape says that it bears on the doses or the samples.
 
-A name never makes a harmless shape suspect. It only tells shapes apart that are alike, such as a duration and a weight
-that are each on the dose's row alone.
+Names only settle what shapes leave open. A duration and a weight look alike, whether on every row or the dose's alone.
 """
 
 import re
@@ -21,7 +20,7 @@ from hierx.core.data.units.samples import Samples, response_column
 from hierx.core.messages import listed
 from hierx.core.numerics.arrays import BoolArray, FloatArray, IntArray
 
-MAX_ENDPOINTS = 12
+MAX_ENDPOINTS, MAX_ROUTES = 12, 4
 MEANINGS = {
     "ss": "a steady-state flag",
     "addl": "a number of further doses",
@@ -72,9 +71,13 @@ def check_dose_columns(table: Table, needs: Needs, evid: IntArray, covariates: C
         if column in in_use or not (others.any() or table.setting == "doses"):
             continue
         is_set = _is_set(table, column)
-        if is_set[is_dose].any() and not is_set[others].any() and (role := _dose_role(table, column, is_dose, is_set)):
+        is_lacking = (speaks_of(column, "infusion") and not (table.role("dur") or table.role("rate"))) or (
+            speaks_of(column, "ss") and not table.role("ss")
+        )
+        is_suspect = is_set[is_dose].any() and (is_lacking or not is_set[others].any())
+        if is_suspect and (role := _dose_role(table, column, is_dose, is_set)):
             problem = (
-                f"and the column is set on doses alone, so it may be {MEANINGS[role]}. {way_out(column, role)} "
+                f"on a dose's row, and the column may be {MEANINGS[role]}. {way_out(column, role)} "
                 f"A dose's other roles are {listed(each for each in MEANINGS if each != role)}."
             )
             table.refuse(is_set & is_dose, problem, column)
@@ -90,21 +93,24 @@ def _is_set(table: Table, column: str) -> BoolArray:
 def _second_route(table: Table, column: str, is_dose: BoolArray) -> BoolArray:
     """The doses whose word for a route differs from that of the first dose with their label."""
     result = np.zeros(len(table), dtype=bool)
-    if np.isnan(table.parse(column)[is_dose]).all():
-        codes, texts = pd.factorize(table.cells[column][is_dose])
-        routes = pd.Series(np.array([route_in(text) for text in texts], dtype=object)[codes])
-        if 2 * routes.count() > routes.size or (routes.count() and speaks_of(column, "adm")):
+    is_named = speaks_of(column, "adm")
+    if is_named or np.isnan(table.parse(column)[is_dose]).all():
+        codes, texts = pd.factorize(table.labels(column)[is_dose])
+        is_coded = is_named and len(texts) <= MAX_ROUTES
+        known = [route_in(text) or (text if is_coded and text != "." else None) for text in texts]
+        routes = pd.Series(np.array(known, dtype=object)[codes])
+        if 2 * routes.count() > routes.size or (routes.count() and is_named):
             labels = table.labels(found)[is_dose] if (found := label_column(table, is_dose)) else np.zeros(routes.size)
             result[is_dose] = routes.notna() & (routes != routes.groupby(labels).transform("first"))
     return result
 
 
 def _dose_role(table: Table, column: str, is_dose: BoolArray, is_set: BoolArray) -> str | None:
-    """The likely role of a column that is set on dose rows alone, if it has one."""
+    """The likely role of a column that is set on the doses, if it has one."""
     named = next((role for role in MEANINGS if speaks_of(column, role)), None)
     numbers, texts = table.parse(column)[is_dose], pd.unique(table.cells[column][is_dose & is_set])
     is_text, alike = np.isnan(numbers).all(), len(texts) == 1 and is_set[is_dose].all()
-    if named == "adm" and (alike or all(map(route_in, texts))):
+    if named == "adm" and (len(texts) <= MAX_ROUTES or all(map(route_in, texts))):
         return None  # one route, or routes that the doses' labels tell apart
     if named:
         return named
@@ -144,8 +150,11 @@ def check_sample_columns(
 
 def _simultaneous(samples: Samples, units: IntArray, times: FloatArray, evid: IntArray) -> tuple[IntArray, IntArray]:
     """The samples that share a unit, a time and an endpoint with no dose between them, and each one's group."""
-    dosed = pd.Series(evid % 2 + (evid == 4)).groupby(units).cumsum().to_numpy()
     rows = np.flatnonzero(samples.taken)
+    steps = np.diff(units[rows])
+    if ((steps > 0) | ((steps == 0) & (np.diff(times[rows]) > 0))).all():  # the usual table, which needs no sorting
+        return rows[:0], rows[:0]
+    dosed = pd.Series(np.isin(evid, (1, 3, 4))).groupby(units).cumsum().to_numpy()
     keys = np.array([each[rows] for each in (times, samples.endpoints, dosed, units)])
     order = np.lexsort(keys)
     groups = np.cumsum((np.diff(keys[:, order], prepend=np.nan) != 0).any(axis=0))
