@@ -1,19 +1,16 @@
 """What a run leaves: tables, draws and findings, in memory and in a folder."""
 
-from hierx.core.results.toml_text import priors_text
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, ClassVar, Literal
+from typing import Any, ClassVar, Literal
 
 import pandas as pd
 
-from hierx.core.results import archive
+from hierx.core.messages import InputError, choices
 from hierx.core.numerics.arrays import FloatArray
-from hierx.core.results.csv_text import write_csv
-from hierx.core.messages import InputError
-from hierx.core.results.folder import locked, publishing
-from hierx.core.messages import choices
+from hierx.core.results import archive
+from hierx.core.results.toml_text import priors_text
 
 RESULTS_FILE = "results.h5"
 ALWAYS_WRITTEN = {"units", "population", "inclusion"}
@@ -127,5 +124,3 @@ def _well_formed(results: Any) -> bool:
 def refuse_newer_results(folder: Path) -> None:
     """Refuse, before any sampling, a folder that holds a newer version's results."""
     archive.refuse_newer(folder / RESULTS_FILE)
-
-

@@ -94,13 +94,13 @@ class ChainState:
             int(np.clip(HISTORY / self.starts[..., :WIDTH].size, 16, 256)), STRIDE
         )
 
-    def fit_laplace(self, visited: Sequence[FloatArray]) -> Laplace:
+    def fit_laplace(self, visited: Sequence[FloatArray], earlier: Laplace | None) -> Laplace:
         return fit_laplace(
             self.evaluate,
             visited,
             0.02 * self.starts.std(axis=2) + 1e-12 * self.ranges,
             self.free,
-            getattr(self, "laplace", None),
+            earlier,
         )
 
     def correlation(self, position: int) -> FloatArray:

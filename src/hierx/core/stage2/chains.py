@@ -18,7 +18,6 @@ from hierx.core.stage2.moves.units import Exact, Jumps, Nearby, Pooled, ShortSte
 from hierx.core.stage2.start import population_start
 from hierx.core.stage2.state import Z
 
-SKIP = __import__("os").environ.get("SKIP", "").split(",")
 PROPOSALS = 16  # for each pooled unit in each sweep
 # Warm-up, in sweeps. The Laplace approximations and the moves are tuned before each window.
 CLIMBING, SETTLING = (3, 3, 4, 4, 6, 8, 12), (16, 24, 32)
@@ -77,8 +76,7 @@ class Chains(ChainState):
     def sweep(self, adapt: float = 0.0) -> None:
         self.sweeps += 1
         for move in self.moves:
-            if move.name not in SKIP:
-                move.step(self, adapt)
+            move.step(self, adapt)
         if self.scheme.exact and self.sweeps % self.history.stride == 0:
             self.history.add((self.sweeps, self.state.units[Z].copy()))
 
@@ -101,7 +99,7 @@ class Chains(ChainState):
 
     def tune(self, settled: bool, visited: list[FloatArray] | None = None) -> None:
         if self.scheme.exact and visited:
-            self.laplace = self.fit_laplace(visited)
+            self.laplace = self.fit_laplace(visited, self.laplace if self.sweeps else None)
         for move in self.moves:
             move.tune(self, settled)
 

@@ -1,6 +1,5 @@
 """Fit one population model: choose a scheme, sample to the target, and repair the scheme if it proves too weak."""
 
-import os
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
@@ -164,10 +163,6 @@ class _Fitting:
             draws = trace.draws()
             precision = measure(draws, pooled, target)
             needed = precision.shortfall * trace.sweeps
-            if os.environ.get("V"):
-                print(
-                    trace.sweeps, round(precision.shortfall, 2), precision.worst, [m.name[:4] for m in chains.moves[5:]]
-                )
             is_hopeless = trace.sweeps > 10 * target and needed > 20 * most
             if precision.shortfall <= 1 or trace.sweeps >= most or is_hopeless:
                 break

@@ -62,6 +62,7 @@ def typical_values(units: Sequence[Unit], scale: float) -> dict[str, float]:
         **dict.fromkeys(("duration", "mtt"), absorption),
         "tlag": min(absorption, times[len(times) // 20]) / 2,
         "kout": rate,
+        "infusion_rate": median(each.doses[-1].amount for each in profiles) / absorption,
     }
 
 

@@ -29,8 +29,14 @@ def check_time_order(table: Table, units: Groups, times: FloatArray, used: BoolA
     """In an event table, only a reset may turn a unit's clock back."""
     rows = np.flatnonzero(used)
     rows = rows[np.argsort(units.of_row[rows], kind="stable")]
-    back = np.zeros(len(table), dtype=bool)
+    back, returns = np.zeros((2, len(table)), dtype=bool)
     back[rows[1:]] = (np.diff(times[rows]) < 0) & (np.diff(units.of_row[rows]) == 0)
+    returns[rows[1:]] = np.diff(np.cumsum(used)[rows]) > 1
+    problem = (
+        "so the clock restarts in a later block of this unit's rows, which may be the same person or another. For the "
+        "same person, add an occasion column to data.unit. For another, give them their own ID."
+    )
+    table.refuse(back & returns, problem, table.role("time"))
     problem = (
         "earlier than this unit's row before it. If the clock restarts, add an occasion column to data.unit, or mark "
         "the row with EVID 3 or 4. If this is another person, give them their own ID. Otherwise put the rows in order."
@@ -51,9 +57,17 @@ def build_timeline(
     history = np.concatenate([sample_history, histories.of_row[rows.position]])
     time = np.concatenate([sample_times, rows.time])
     row = np.concatenate([np.full(n_samples, -1), np.arange(rows.time.size)])  # into `rows`; −1 for a sample
+    replaces = ((rows.steady_state_interval > 0) | (rows.steady_rate > 0)) & ~rows.superposed
     if sample_positions is None:
-        content = (rows.interval, rows.additional, rows.modelled, rows.compartment.astype(str), rows.duration)
-        rank = np.argsort(np.lexsort((*content, rows.amount, rows.steady_state_interval == 0, ~rows.reset)))
+        content: tuple[np.ndarray, ...] = (
+            rows.interval,
+            rows.additional,
+            rows.modelled,
+            rows.by_rate,
+            rows.steady_rate,
+        )
+        content += (rows.compartment.astype(str), rows.duration, rows.amount)
+        rank = np.argsort(np.lexsort((*content, ~replaces, ~rows.reset)))
         order = np.lexsort((np.concatenate([np.full(n_samples, -1), rank]), time, history))
     else:
         order = np.lexsort((np.concatenate([2 * sample_positions, 2 * rows.position + 1]), history))
@@ -76,8 +90,8 @@ def build_timeline(
     latest_record = np.maximum.accumulate(np.where(implied, 0, np.arange(events.size)))
     times = np.where(rounded == rounded[latest_record], times[latest_record], times)
 
-    # A steady-state dose or a reset cancels the additional doses that are still to come.
-    is_steady = np.append(rows.steady_state_interval > 0, False)[row[origin]] & ~implied
+    # A reset, or a steady state that replaces what is there, cancels the additional doses that are still to come.
+    is_steady = np.append(replaces, False)[row[origin]] & ~implied
     steady_count = np.cumsum(is_steady)
     place_of_record = np.empty(row.size, dtype=np.int64)
     place_of_record[origin[~implied]] = np.flatnonzero(~implied)
@@ -97,6 +111,10 @@ def build_timeline(
         rows.reset[source] & own,
         rows.steady_state_interval[source] * own,
         rows.modelled[source],
+        rows.by_rate[source],
+        rows.steady_rate[source],
+        rows.superposed[source] & own,
+        ~own,
     )
     doses = list(map(Dose, *(field.tolist() for field in fields)))
     dose_history = history[origin[is_dose]]

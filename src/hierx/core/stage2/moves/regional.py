@@ -4,8 +4,6 @@ Where a spare compartment or a plateau bends the posterior, no one approximation
 at random, whatever the chains' state, so each step leaves the posterior intact.
 """
 
-import os
-
 import numpy as np
 
 from hierx.core.numerics.lanes import WIDTH
@@ -14,8 +12,9 @@ from hierx.core.stage2.chain_state import ChainState, Move
 from hierx.core.stage2.moves.joint import Joint
 from hierx.core.stage2.moves.units import Exact
 
-REGIONS = int(os.environ.get("K", 8))
-STEPS = eval(os.environ.get("ST", "(1.0, 0.6, 0.3)"))
+REGIONS = 8
+STEPS = (1.0, 0.6, 0.3)
+ROUNDS = 2
 
 
 class Regional(Move):
@@ -25,7 +24,7 @@ class Regional(Move):
         self.joint, self.units = joint, units
 
     def step(self, chains: ChainState, adapt: float) -> None:
-        for _ in range(int(os.environ.get("RR", 2))):
+        for _ in range(ROUNDS):
             region = chains.rng.integers(len(self._laplaces))
             laplace, mixture = self._laplaces[region], self._mixture
             if chains.free.size:
@@ -43,4 +42,4 @@ class Regional(Move):
         )
         shares = densities - np.logaddexp.reduce(densities, axis=0)
         picked = np.argsort(-shares - chains.rng.gumbel(size=shares.shape))[:, : 3 * WIDTH].reshape(-1, 3, WIDTH)
-        self._laplaces = [chains.fit_laplace([z.take(each, axis=2) for each in own]) for own in picked]
+        self._laplaces = [chains.fit_laplace([z.take(each, axis=2) for each in own], chains.laplace) for own in picked]
