@@ -7,6 +7,7 @@ import pandas as pd
 
 import hierx
 from benchmarks.harness import timed
+from hierx.core.model.spreads import spreads
 from hierx.core.numerics.summary import STATISTICS
 from hierx.core.population.design import build_design
 from hierx.core.run.plan import plan_study
@@ -30,7 +31,8 @@ class Stages:
         """Every fit starts from the base pools, so it pays for any further draws that it needs."""
         cohort, settings = self.cohort, self.plan.fit_settings(name)
         covariates = self.plan.datasets[STAGE1].covariates
-        design, designing = timed(build_design, self.plan.study, name, cohort.model, covariates, cohort.medians())
+        found = spreads(cohort.model, cohort.units)
+        design, designing = timed(build_design, self.plan.study, name, cohort.model, covariates, found)
         return designing + min(timed(fit_population, replace(cohort, drawn={}), design, settings)[1] for _ in range(2))
 
     def beside(self, bench, peer, runs, to_target=None, per_draw=None):

@@ -143,7 +143,10 @@ def test_inputs_and_unfitted_basal_samples_survive(tmp_path):
     table = pd.concat([one.assign(id="a"), one.assign(id="b")])
     settings = {"data": {"unit": "id", "observations": table}, "model": "minimal_model", "populations": {"main": {}}}
     typical = {"si": 4e-4, "sg": 0.02, "p2": 0.03}
-    values = {name: {"typical": value, "sd_residual": 0.2} for name, value in typical.items()} | {"g0": 280}
+    values = {name: {"typical": value, "sd_residual": 0.2} for name, value in typical.items()} | {
+        "g0": 280,
+        "lambda": 0.02,
+    }
     _, read = round_trip(settings, tmp_path, values=values)
     for new, old in zip(read.units, dataset(hierx.build_study(settings)).units, strict=True):
         np.testing.assert_equal((new.inputs, new.constants, new.times), (old.inputs, old.constants, old.times))

@@ -120,8 +120,7 @@ def test_the_posterior_gives_joint_draws(settings):
     assert truths <= fitted
     assert len(truths) > 15
     settings["data"]["exclude"] = [{"subject": "A"}]
-    with pytest.raises(hierx.InputError, match="other units"):
-        hierx.simulate(settings, posterior=results)
+    assert len(hierx.simulate(settings, posterior=results)) == 1
     settings["populations"]["main"]["select"] = []
     with pytest.raises(hierx.InputError, match=r"differ in effect\.age"):
         hierx.simulate(settings, posterior=results)

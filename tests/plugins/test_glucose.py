@@ -127,7 +127,7 @@ def test_an_empty_basal_window_is_refused():
 
 
 def test_least_squares_agrees_with_scipys_own():
-    model = MinimalModel()
+    model = MinimalModel(error="known_cv")
     unit = model.prepare(subject())
     fit = optimize.least_squares(
         lambda theta: (model.predict(theta[None], unit)[0] / unit.values - 1) / 0.02, THETA[0], x_scale=THETA[0]

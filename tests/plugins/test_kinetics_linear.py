@@ -6,6 +6,7 @@ import pytest
 from kinetics_reference import events, linear_rhs, random_history, simulate
 
 from hierx import Dose, Unit
+from hierx.core.model.model import Model
 from hierx.core.numerics import lanes
 from hierx.plugins.kinetics.linear import OneCompartment, ThreeCompartment, TwoCompartment
 
@@ -96,13 +97,17 @@ def test_rates_many_orders_apart_keep_the_steady_level(model):
     np.testing.assert_allclose(level, 2 / theta[:, 0], rtol=1e-6)
 
 
-def test_swapped_rates_are_ruled_out_unless_allowed():
+def test_rates_are_ordered_only_where_swapping_them_gives_the_same_curve():
     unit, theta = Unit.of([1, 4], doses=[Dose(0, 1)]), np.array([[1, 10, 2], [1, 0.5, 0.1]])
-    free = OneCompartment(route="oral", ordered_rates=False).predict(theta, unit)
-    np.testing.assert_allclose(free[0], free[1])
-    np.testing.assert_array_equal(OneCompartment(route="oral").predict(theta, unit), [free[0], [np.nan] * 2])
-    found = ThreeCompartment().predict(np.array([[1, 2, 5, 3, 1, 9], [1, 2, 1, 9, 5, 3]]), unit)
-    assert np.isnan(found).tolist() == [[False, False], [True, True]]
+    curves = OneCompartment(route="oral").predict(theta, unit)
+    np.testing.assert_allclose(curves[0], curves[1])
+    assert (Model(OneCompartment(route="oral")).orderings([unit])[0, :3] @ np.log(theta).T > 0).tolist() == [1, 0]
+    assert not OneCompartment(route="oral", ordered_rates=False).orderings([unit])
+    both_routes = Unit.of([1, 4], doses=[Dose(0, 1), Dose(2, 1, compartment="central")])
+    assert not OneCompartment(route="oral").orderings([unit, both_routes])
+    swapped = np.array([[1, 2, 5, 3, 1, 9], [1, 2, 1, 9, 5, 3]])
+    np.testing.assert_allclose(*ThreeCompartment().predict(swapped, unit))
+    assert (Model(ThreeCompartment()).orderings([unit])[0, :6] @ np.log(swapped).T > 0).tolist() == [1, 0]
 
 
 @pytest.mark.parametrize("duration", [0.0, 1.5])

@@ -101,10 +101,9 @@ def test_correlations_mix_beside_a_nearly_collinear_pair():
     assert ess(chains).min() > chains[0].size / 5
 
 
-def test_a_single_parameter_has_no_correlation_to_report():
-    rng = np.random.default_rng(4)
-    updated = Correlated().update(Residuals(("a",), np.ones((5, 1, 8)), np.ones((1, 8))), None, rng)
-    assert updated.report == Correlated().draw(("a",), 5, {}, rng).report == {}
+def test_a_single_parameter_cannot_be_correlated():
+    with pytest.raises(InputError, match="no other parameter"):
+        Correlated().draw(("a",), 5, {}, np.random.default_rng(4))
 
 
 def test_prior_correlations_have_the_lkj_margins():

@@ -58,8 +58,9 @@ class InsulinAspart(OdeModel):
         for parameter in self.errors.get("dv", self.error).parameters():
             if parameter.name in _ERROR_PRIORS and parameter.name not in self.fixed:
                 self.priors.setdefault(parameter.name, _ERROR_PRIORS[parameter.name])
-        for name in sorted({"tolerance", "max_steps"} & self.model_fields_set) if self.solver == "closed_form" else ():
-            raise ValueError(f'the closed form has no `{name}`. Remove it, or set solver = "cash_karp".')
+        for name in ("tolerance", "max_steps") if self.solver == "closed_form" else ():
+            if getattr(self, name) != type(self).model_fields[name].default:
+                raise ValueError(f'the closed form has no `{name}`. Remove it, or set solver = "cash_karp".')
         return self
 
     def parameters(self) -> Sequence[Parameter]:

@@ -37,7 +37,7 @@ def test_scores_with_selection_redone_in_each_fold(leave_out, update, refit):
     columns = [("fed", TABLE.fed.to_numpy(float), 2 / 1.96)]
     population = nested("subject", "visit") | {"select": ["fed"], "update": update}
     settings = {
-        "cross_validation": {"leave_out": leave_out, "refit": refit},
+        "cross_validation": {"leave_out": ["subject", "visit"] if leave_out == "visit" else leave_out, "refit": refit},
         "covariates": {"fed": {"columns": ["fed"]}},
     }
     results = run(TABLE, population, **settings)

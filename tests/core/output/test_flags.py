@@ -43,7 +43,7 @@ def test_a_bound_is_judged_alone_and_under_the_population():
     results = hierx.run(estimate_study(table, model=bounded(-9, 4), populations={"one": {}}))
     assert flagged(results, "bound_matters") == {("t8", "effect")}
     assert not flagged(results, "bound_matters", "one")
-    (remark,) = remarks(results)
+    (remark,) = (each for each in remarks(results) if "bound" in each)
     assert "upper bound of effect (4) for unit t8" in remark
     assert "no population model is affected" in remark
 

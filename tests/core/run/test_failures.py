@@ -56,7 +56,7 @@ def add_faulty_plugins(study, fault):
         ("data.csv", ",dv", ",level", ["data.csv", "dv"]),
         ("study.toml", "target_ess", "target_es", ["study.toml", "target_es", "target_ess"]),
         ("study.toml", '"straight"', '"straigt"', ["study.toml", "straigt", "straight"]),
-        ("study.toml", '"additive"', '"additive", priors.slope = { kind = "uniform", low = 0, high = inf }', ["slope"]),
+        ("study.toml", "false }", 'false }, priors.slope = { kind = "uniform", low = 0, high = inf }', ["slope"]),
         ("study.toml", '"noise"', '"height"', ["height"]),
         ("study.toml", "workers = 1", 'scheduler = "nonsense://"', ["sampling.scheduler"]),
         ("model.py", "def predict", "def predict predict", ["model.py", "SyntaxError"]),

@@ -24,9 +24,9 @@ from hierx.core.numerics.lanes import WIDTH
 from hierx.core.stage2.moves.exact import propose_from_population as kernel
 from hierx.core.stage2.state import State
 planes = np.ones((4, 1, 1, WIDTH))
-state = State(planes, np.zeros(1, int), np.ones((1, WIDTH)), np.ones((0, 0, WIDTH)), np.ones((1, WIDTH)),
-              np.ones((4, WIDTH), np.uint64))
-kernel(state, np.ones(1, bool), planes[0].copy(), np.ones((1, WIDTH)))
+state = State(planes, np.ones(1, bool), np.ones((1, WIDTH)), np.ones((0, 0, WIDTH)), np.ones((1, WIDTH)),
+              np.ones((4, WIDTH), np.uint64), np.ones((0, 1)), np.ones((0, WIDTH)))
+kernel(state, np.arange(1), np.ones(1, bool), planes[0].copy(), np.ones((1, WIDTH)))
 print(json.dumps([fingerprint(OneCompartment()), bool(kernel.stats.cache_misses)]))
 """
 

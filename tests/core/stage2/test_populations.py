@@ -146,9 +146,7 @@ def test_two_stage_1_priors_give_one_population_posterior(prior):
 
 
 def test_that_would_fail_without_the_prior_correction(monkeypatch):
-    monkeypatch.setattr(
-        chains, "pack", lambda pools, size, table, replaced: pooled.pack(pools, size, table, replaced[:0])
-    )
+    monkeypatch.setattr(chains, "pack", lambda pools, table, replaced: pooled.pack(pools, table, replaced[:0]))
     assert np.abs(errors(run(COUNTS, {"update": "pooled"}, Counts()), COUNTS_EXACT.terms)[0, 0]) > 10
 
 

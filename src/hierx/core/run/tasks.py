@@ -160,7 +160,8 @@ class Runner:
             design = build_design(study, name, cohort.model, analysis.covariates, found)
         # Equal structures differ in effect by which parameters they govern together.
         governed = [[each.name for each in together] for _, together in design.by_structure()]
-        key = f"population-{fingerprint(analysis.keys, bool(cohort.fits), design, governed, settings)}"
+        starts = bool(cohort.fits), len(cohort.model.versions())
+        key = f"population-{fingerprint(analysis.keys, starts, design, governed, settings)}"
         fit = self.store.get(key, "fit")
         reused = fit is not None
 

@@ -7,8 +7,8 @@ import numpy as np
 
 from hierx.core.numerics.arrays import FloatArray, IntArray
 from hierx.core.population.design import Design
-from hierx.core.stage2.chain_state import ChainState, Move
 from hierx.core.stage2.cohort import Cohort
+from hierx.core.stage2.moves.chain_state import ChainState, Move
 from hierx.core.stage2.moves.joint import Joint
 from hierx.core.stage2.moves.plateau import Plateaus
 from hierx.core.stage2.moves.pooled import move_pooled, pack

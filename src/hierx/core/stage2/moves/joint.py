@@ -14,8 +14,8 @@ from hierx.core.model.space import Space
 from hierx.core.numerics import lanes
 from hierx.core.numerics.arrays import FloatArray
 from hierx.core.numerics.lanes import WIDTH
-from hierx.core.stage2.chain_state import ChainState, Move
 from hierx.core.stage2.moves import transport
+from hierx.core.stage2.moves.chain_state import ChainState, Move
 from hierx.core.stage2.moves.hierarchy import Hierarchy
 from hierx.core.stage2.moves.laplace import Laplace
 from hierx.core.stage2.moves.transport import CURRENT, PROPOSED, Terms

@@ -7,7 +7,7 @@ import numpy as np
 
 from hierx.core.numerics.arrays import FloatArray
 from hierx.core.numerics.lanes import WIDTH
-from hierx.core.stage2.chain_state import ChainState, Move
+from hierx.core.stage2.moves.chain_state import ChainState, Move
 from hierx.core.stage2.moves.joint import Joint
 from hierx.core.stage2.moves.laplace import Laplace
 from hierx.core.stage2.moves.transport import CURRENT

@@ -7,7 +7,7 @@ import numpy as np
 from hierx.core.contracts.structure import Residuals
 from hierx.core.numerics import lanes
 from hierx.core.numerics.lanes import WIDTH
-from hierx.core.stage2.chain_state import ChainState, Move
+from hierx.core.stage2.moves.chain_state import ChainState, Move
 from hierx.core.stage2.moves.hierarchy import Hierarchy
 from hierx.core.stage2.moves.laplace import pseudo_observations
 from hierx.core.stage2.moves.tree import RESIDUAL_SD, VARIANCE

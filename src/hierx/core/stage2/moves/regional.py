@@ -8,7 +8,7 @@ import numpy as np
 
 from hierx.core.numerics.lanes import WIDTH
 from hierx.core.numerics.mixture import Mixture
-from hierx.core.stage2.chain_state import ChainState, Move
+from hierx.core.stage2.moves.chain_state import ChainState, Move
 from hierx.core.stage2.moves.joint import Joint
 from hierx.core.stage2.moves.units import Exact
 

@@ -6,8 +6,8 @@ from hierx.core.numerics import lanes
 from hierx.core.numerics.arrays import FloatArray, IntArray
 from hierx.core.numerics.lanes import WIDTH
 from hierx.core.numerics.mixture import Mixture
-from hierx.core.stage2.chain_state import ChainState, Move
 from hierx.core.stage2.moves import exact
+from hierx.core.stage2.moves.chain_state import ChainState, Move
 from hierx.core.stage2.moves.laplace import Laplace
 from hierx.core.stage2.moves.pooled import move_pooled
 
