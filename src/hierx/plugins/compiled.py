@@ -15,6 +15,8 @@ from hierx.core.numerics.arrays import FloatArray
 class CompiledModel(CurveModel):
     """A model that writes `bind`, from which `predict` follows: the reverse of the usual way."""
 
+    thread_safe = True
+
     @abstractmethod
     def bind(self, units: Sequence[Unit]) -> Batch: ...
 

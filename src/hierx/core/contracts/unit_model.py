@@ -8,6 +8,7 @@ from typing import Annotated, ClassVar, Self
 import numpy as np
 from pydantic import Field, FiniteFloat, SerializeAsAny
 
+from hierx.core.contracts.batching import batched
 from hierx.core.contracts.error_model import AnyErrorModel
 from hierx.core.contracts.parameter import Derived, Parameter
 from hierx.core.contracts.plugin import Plugin
@@ -59,6 +60,8 @@ class UnitModel(Plugin):
     """
 
     hook: ClassVar[str] = "hierx_unit_models"
+    thread_safe: ClassVar[bool] = False
+    """Whether the functions from separate calls of `bind` may run at once. It helps only if they release the GIL."""
     priors: dict[str, AnyPrior] = Field(default_factory=dict)
     """Stage-1 priors on the natural scale, by parameter, in place of the defaults."""
     spare_priors: list[str] = Field(default_factory=list)
@@ -135,11 +138,7 @@ class CurveModel(UnitModel):
         """Predict one unit's observations: (n_rows, n_obs). NaN marks a row that is impossible or failed."""
 
     def bind(self, units: Sequence[Unit]) -> Batch:
-        def batch(theta: FloatArray) -> FloatArray:
-            curves = _by_unit(self.predict, theta, units, has_curve=True)
-            return np.ascontiguousarray(curves[0] if len(curves) == 1 else np.concatenate(curves), dtype=float)
-
-        return batch
+        return batched(self.predict, units, has_curve=True)
 
 
 class LikelihoodModel(UnitModel):
@@ -154,7 +153,7 @@ class LikelihoodModel(UnitModel):
         raise NotImplementedError(f"the model {self.kind!r} does not define `simulate`")
 
     def bind(self, units: Sequence[Unit]) -> Batch:
-        return lambda theta: np.array(_by_unit(self.log_likelihood, theta, units, has_curve=False), dtype=float)
+        return batched(self.log_likelihood, units, has_curve=False)
 
 
 class DrawsModel(UnitModel):
@@ -166,23 +165,6 @@ class DrawsModel(UnitModel):
 
     def bind(self, units: Sequence[Unit]) -> Batch:
         raise NotImplementedError(f"the model {self.kind!r} has draws but no likelihood")
-
-
-@np.errstate(all="ignore")
-def _by_unit(
-    method: Callable[[FloatArray, Unit], FloatArray], theta: FloatArray, units: Sequence[Unit], has_curve: bool
-) -> list[FloatArray]:
-    """Each unit's result, with rows last. Kernels read it without checking bounds, so its shape must be right."""
-    results = []
-    for rows, unit in zip(theta, units, strict=True):
-        result, wanted = method(rows.T, unit), (theta.shape[2], len(unit)) if has_curve else theta.shape[2:]
-        if np.shape(result) != wanted:
-            raise InputError(
-                f"`{method.__qualname__}` gave the shape {np.shape(result)} in place of {wanted}. Return one value for "
-                f"each row of theta{' and each observation' if has_curve else ''}."
-            )
-        results.append(result.T)
-    return results
 
 
 AnyUnitModel = Annotated[SerializeAsAny[UnitModel], by_kind(UnitModel.hook)]

@@ -176,6 +176,7 @@ class Model:
         batch = self.plugin.bind(units)
         if not self.has_curve:
             return lambda theta: batch(self.complete(theta))
+        batch = _remembering(batch)
         endpoints = np.concatenate([unit.endpoints for unit in units])
         parts = [
             (
@@ -188,11 +189,24 @@ class Model:
 
         def log_likelihood(theta: FloatArray) -> FloatArray:
             whole = self.complete(theta)
-            predicted = batch(np.ascontiguousarray(whole[:, self._own]))
+            predicted = batch(whole[:, self._own].copy())
             first, *others = (part(predicted[own], np.ascontiguousarray(whole[:, place])) for part, own, place in parts)
             return sum(others, first)
 
         return log_likelihood
+
+
+def _remembering(batch: Batch) -> Batch:
+    """A call that changes only the error parameters needs no new curves."""
+    last = result = np.empty(0)
+
+    def remembered(theta: FloatArray) -> FloatArray:
+        nonlocal last, result
+        if not np.array_equal(theta, last):
+            result, last = batch(theta), theta
+        return result
+
+    return remembered
 
 
 def _refuse_unknown(setting: str, given: Iterable[str], known: Sequence[str]) -> None:

@@ -14,6 +14,7 @@ from threadpoolctl import threadpool_limits
 
 from hierx.core.messages import InputError
 from hierx.core.run import in_worker
+from hierx.core.stage2.threads import using_threads
 
 WORTH_STARTING = 2.0  # seconds of work that repay the workers' imports
 ONE_THREAD = dict.fromkeys(
@@ -109,7 +110,8 @@ class Workers:
                     task, result = self._next_result(queue.waiting, running)
                 else:
                     task, started = queue.waiting.pop(), time.perf_counter()
-                    result = task.function(*task.arguments)
+                    with using_threads(self.count):
+                        result = task.function(*task.arguments)
                     timings.append(time.perf_counter() - started)
                 task.then(result)
                 queue.end(task)

@@ -13,7 +13,9 @@ from hierx.core.stage2.moves.joint import Joint
 from hierx.core.stage2.moves.plateau import Plateaus
 from hierx.core.stage2.moves.pooled import move_pooled, pack
 from hierx.core.stage2.moves.population import Gibbs, Latent, NonCentred
+from hierx.core.stage2.moves.profile import Profile, loose_parameters
 from hierx.core.stage2.moves.regional import Regional
+from hierx.core.stage2.moves.shared_errors import SharedErrors
 from hierx.core.stage2.moves.units import Exact, Jumps, Nearby, Pooled, ShortSteps, SlowUnits
 from hierx.core.stage2.start import population_start
 from hierx.core.stage2.state import Z
@@ -63,6 +65,7 @@ class Chains(ChainState):
         moves: list[Move] = (
             [Nearby(units), ShortSteps(units), Jumps(units, self), SlowUnits()] if self.free.size else []
         )
+        moves += [SharedErrors(self)] if any(each.shared for each in self.design.parameters) else []
         flat = [each for each in self.hierarchies if each.is_flat]
         others = [each for each in self.hierarchies if not each.is_flat]
         self._joint = Joint(self, flat) if flat else None
@@ -81,7 +84,10 @@ class Chains(ChainState):
             self.history.add((self.sweeps, self.state.units[Z].copy()))
 
     def warm_up(self) -> None:
-        start, self.moves = self.sweeps, [each for each in self.moves if not isinstance(each, Regional | Plateaus)]
+        start, self.moves = (
+            self.sweeps,
+            [each for each in self.moves if not isinstance(each, Regional | Plateaus | Profile)],
+        )
         for window, length in enumerate((*CLIMBING, *SETTLING)):
             self.tune(settled=window >= len(CLIMBING), visited=self._visited)
             self._visited = []
@@ -94,7 +100,7 @@ class Chains(ChainState):
         self.tune(True, self._visited)
         for _ in range(SETTLING[0]):
             self.sweep(adapt=0.1)
-        if self._joint and (plateaus := Plateaus(self._joint, self)).slopes:
+        if self._joint and (plateaus := Plateaus(self._joint, self)).indices:
             self._insert(plateaus)
 
     def tune(self, settled: bool, visited: list[FloatArray] | None = None) -> None:
@@ -103,10 +109,15 @@ class Chains(ChainState):
         for move in self.moves:
             move.tune(self, settled)
 
-    def add_regions(self) -> None:
-        """For chains that prove slow, once they have a history to find the regions in."""
-        if self._joint and not any(isinstance(each, Regional) for each in self.moves):
-            self._insert(Regional(self._joint, self._units))
+    def add_slow_moves(self) -> bool:
+        """For chains that prove slow, once they have a history to learn from. Returns whether any was new."""
+        if not self._joint or any(isinstance(each, Regional) for each in self.moves):
+            return False
+        self._insert(Regional(self._joint, self._units))
+        if loose := loose_parameters(self, self._joint):
+            self._insert(Profile(self._joint, self, loose))
+        self.tune(True, [z for _, z in self.history.entries[-1 :: -len(self.history.entries) // 6]])
+        return True
 
     def rebalance(self, shortfalls: Mapping[str, float]) -> None:
         """Shift the dearer moves to the parameters that are furthest from their target. Any mix of moves is valid."""

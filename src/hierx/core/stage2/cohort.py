@@ -13,8 +13,7 @@ from hierx.core.numerics.arrays import FloatArray, IntArray
 from hierx.core.numerics.summary import MEDIAN
 from hierx.core.stage1.fit import Stage1, UnitFit
 from hierx.core.stage1.pool import Pool
-
-LogLikelihood = Callable[[FloatArray, FloatArray], FloatArray]
+from hierx.core.stage2.threads import LogLikelihood, Threaded
 
 
 @dataclass(frozen=True, eq=False)
@@ -57,8 +56,13 @@ class Cohort:
 
         It is −inf outside the priors' support, and NaN where the model fails. Both reject a move.
         """
-        whole = units.size == len(self)
-        log_likelihood = self._log_likelihood if whole else self.model.bind([self.units[unit] for unit in units])
+        own = [self.units[unit] for unit in units]
+        whole = self._with_priors(self._log_likelihood if units.size == len(self) else self.model.bind(own))
+        if not self.model.plugin.thread_safe or units.size == 1:
+            return whole
+        return Threaded(whole, lambda part: self._with_priors(self.model.bind(own[part])))
+
+    def _with_priors(self, log_likelihood: Batch) -> LogLikelihood:
         decode = self.model.space.decode
 
         def evaluate(z: FloatArray, prior_weights: FloatArray) -> FloatArray:

@@ -166,6 +166,9 @@ class _Fitting:
             is_hopeless = trace.sweeps > 10 * target and needed > 20 * most
             if precision.shortfall <= 1 or trace.sweeps >= most or is_hopeless:
                 break
+            if trace.sweeps >= 500 and needed > 4 * max(target, 1000) and chains.add_slow_moves():
+                trace.clear()
+                continue
             if (
                 precision.shortfall > 1.5
                 and restarts < MAX_RESTARTS
@@ -189,8 +192,6 @@ class _Fitting:
                     if better:
                         return better
                     break
-            if trace.sweeps >= 500 and needed > 4 * max(target, 1000):
-                chains.add_regions()
             chains.rebalance(precision.by_parameter)
             chains.tune(settled=True)
             length = int(trace.sweeps * np.clip(1.05 * precision.shortfall, 1.15, 1.7))

@@ -22,6 +22,7 @@ from hierx.plugins.priors import LogitNormal, LogNormal
 
 Route = Literal["intravenous", "oral", "zero_order"]
 PRIOR_SD = 1.5  # 95% of a default prior lies within a factor of 20 of its median
+NARROWER = dict.fromkeys(("tlag", "v2", "v3"), 1.0)  # a vast spare compartment would stand in for clearance
 
 
 def positive(name: str, median: float, sd: float = 3.0) -> Parameter:
@@ -103,7 +104,7 @@ class DrugModel(DosedModel):
         return {
             name: LogNormal(
                 median=rounded(typical[name]),
-                sd=1.0 if name == "tlag" else PRIOR_SD,
+                sd=NARROWER.get(name, PRIOR_SD),
             )
             for name in self._names()
             if 0 < typical.get(name, 0) < np.inf

@@ -53,9 +53,10 @@ def typical_values(units: Sequence[Unit], scale: float) -> dict[str, float]:
     rises = [each.peak[0] for each in profiles if each.values[0] < each.peak[1] and len(each.values) > 2]
     absorption = median(rises) / 2 if 2 * len(rises) > len(profiles) else min(0.1 / rate, median(times) / 2)
     return {
-        **dict.fromkeys(("cl", "q"), rate * volume),
+        "cl": rate * volume,
+        "q": rate * volume / 2,
         **dict.fromkeys(("v", "v2", "v3"), volume),
-        "q3": rate * volume / 3,
+        "q3": rate * volume / 6,
         **dict.fromkeys(("km", "ic50"), level / 2),
         "vmax": rate * volume * level / scale,
         "ka": 1 / absorption,

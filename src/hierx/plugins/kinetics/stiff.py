@@ -1,6 +1,7 @@
 """Hand the rows on which Cash–Karp makes too little progress to SciPy's LSODA."""
 
 import ctypes
+import threading
 import warnings
 
 import numpy as np
@@ -24,6 +25,7 @@ from hierx.plugins.kinetics.frame import (
 )
 
 MARGIN = 0.02  # LSODA needs a tighter tolerance than Cash–Karp for the same accuracy
+_ONE_AT_A_TIME = threading.Lock()  # LSODA and the warning filters keep global state
 
 
 class StiffSolver:
@@ -43,8 +45,9 @@ class StiffSolver:
 
     def _serve(self, *_: int) -> None:
         try:
-            for lane in np.flatnonzero(self._frame[LENGTH] > 0).tolist():
-                self._work[STATE, :, lane] = np.nan if self._raised else self._solve(lane)
+            with _ONE_AT_A_TIME:
+                for lane in np.flatnonzero(self._frame[LENGTH] > 0).tolist():
+                    self._work[STATE, :, lane] = np.nan if self._raised else self._solve(lane)
         except BaseException as error:
             self._raised = error
 

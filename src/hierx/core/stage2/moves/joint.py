@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
+from scipy.special import ndtri
 
 from hierx.core.contracts.parameter import Parameter
 from hierx.core.model.space import Space
@@ -22,7 +23,7 @@ from hierx.core.stage2.moves.transport import CURRENT, PROPOSED, Terms
 from hierx.core.stage2.moves.tree import INTERCEPT, RESIDUAL_SD
 from hierx.core.stage2.state import MEAN, OFFSET, ROOT_PRECISION, Z
 
-REPEATS = 3
+STEPS = (1.0, 0.6, 0.35)  # as multiples of the tuned step size: a short one can leave a tail that a long one sticks in
 WANTED_RATE = 0.25
 
 
@@ -70,11 +71,18 @@ class Joint(Move):
             margins=lanes.copied(state.margins),
         )
         self._correction, self.history = lanes.empty(1, WIDTH), dict[int, FloatArray]()
-        self.step_size, self.repeats = 0.5, REPEATS
+        self.step_size, self._rates = 0.5, list[float]()
 
     def step(self, chains: ChainState, adapt: float) -> None:
-        for rate in self.run(chains, chains.laplace, self._centre, self._factor, [self.step_size] * self.repeats):
-            self.step_size = min(max(self.step_size * np.exp(adapt * (rate - WANTED_RATE)), 0.02), 1.0)
+        steps = [self.step_size * each for each in STEPS]
+        rate = self.run(chains, chains.laplace, self._centre, self._factor, steps)[0]
+        if adapt:
+            self._resize(np.exp(adapt * (rate - WANTED_RATE)))
+        else:
+            self._rates.append(rate)
+
+    def _resize(self, factor: float) -> None:
+        self.step_size = min(max(self.step_size * factor, 0.02), 1.0)
 
     def run(
         self, chains: ChainState, laplace: Laplace, centre: FloatArray, factor: FloatArray, steps: Sequence[float]
@@ -97,6 +105,9 @@ class Joint(Move):
 
     def tune(self, chains: ChainState, settled: bool) -> None:
         """Fit the proposal to the terms' information under the Laplace approximations, and to their draws so far."""
+        if self._rates:  # a step of size s is accepted with probability about 2 Φ(−c s)
+            self._resize(ndtri(WANTED_RATE / 2) / ndtri(np.clip(np.mean(self._rates), 0.02, 0.8) / 2))
+            self._rates.clear()
         self.begin(chains, chains.laplace)
         covariance, direction = self._newton(chains)
         if not settled:  # a climb, which is not reversible, so only for the start of warm-up
@@ -107,7 +118,7 @@ class Joint(Move):
             self.history.clear()
         draws = self.recent()
         self._centre = draws.mean(axis=1)
-        effective = draws.shape[1] * min(2 * self.repeats * WANTED_RATE * self.step_size**2, 1.0)
+        effective = draws.shape[1] * min(2 * len(STEPS) * WANTED_RATE * self.step_size**2, 1.0)
         trust = effective / (effective + 3 * len(draws))
         blend = (1 - trust) * covariance + trust * np.atleast_2d(np.cov(draws))
         self._factor = np.linalg.cholesky(blend + 1e-9 * np.diag(blend.diagonal()))

@@ -3,10 +3,13 @@
 A plateau may be low, and yet hold much of a wide prior. No step would reach it, or come back.
 """
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from hierx.core.numerics.arrays import FloatArray
 from hierx.core.numerics.lanes import WIDTH
+from hierx.core.numerics.mixture import Mixture
 from hierx.core.stage2.moves.chain_state import ChainState, Move
 from hierx.core.stage2.moves.joint import Joint
 from hierx.core.stage2.moves.laplace import Laplace
@@ -16,37 +19,44 @@ from hierx.core.stage2.state import Z
 PROBED_UNITS = 8
 FAR = 10.0  # on a log or logit scale, a likelihood that will level off has done so by here
 DEEPEST = 20.0  # a plateau further below the peak than this is left alone
-FREEDOM = 4
+COMPONENTS = 4
 
 
-class _Slope:
-    """One parameter's intercept and SD, either around their peak or anywhere in their prior."""
+class TermProposal:
+    """Some parameters' intercepts and SDs, either where the chains have been or anywhere in their priors."""
 
-    def __init__(self, chains: ChainState, joint: Joint, index: int) -> None:
-        self.design = next(each for each in chains.design.parameters if each.index == index)
-        own = np.flatnonzero((joint.terms.parameters == index).all(axis=1))
-        self.rows = own[[0, -1]] if self.design.residual else own[:1]
-        draws = joint.recent()[self.rows]
-        self.centre, self.scale = draws.mean(axis=1, keepdims=True), draws.std(axis=1, keepdims=True)
-        kept = np.arange(len(chains.modelled)) != index
+    def __init__(self, chains: ChainState, joint: Joint, indices: Sequence[int]) -> None:
+        designs = [each for each in chains.design.parameters if each.index in indices]
+        own = [np.flatnonzero((joint.terms.parameters == each.index).all(axis=1)) for each in designs]
+        self.rows = np.array(
+            [rows[0] for rows in own] + [r[-1] for r, d in zip(own, designs, strict=True) if d.residual]
+        )
+        self.mean, self.sd = np.array([each.intercept for each in designs]).T[..., None]
+        self.sd_priors = [each.sd_prior for each in designs if each.residual]
+        kept = ~np.isin(np.arange(len(chains.modelled)), indices)
         self.peak = laplace = chains.laplace
         self.flat = Laplace(
             laplace.centre, laplace.slope * kept, laplace.curvature * np.outer(kept, kept), laplace.spread
         )
+        draws = joint.recent()[self.rows]
+        self.visited = Mixture.fitted(draws, np.full(draws.shape[1], 1 / draws.shape[1]), COMPONENTS, chains.rng)
 
     def draw(self, on_plateau: bool, rng: np.random.Generator) -> FloatArray:
-        if not on_plateau:
-            return self.centre + self.scale * rng.standard_t(FREEDOM, (self.rows.size, WIDTH))
-        drawn = rng.normal(*self.design.intercept, WIDTH), self.design.sd_prior.quantile(rng.random(WIDTH))
-        return np.array(drawn[: self.rows.size])
+        if not on_plateau or rng.random() < 0.5:
+            return self.visited.sample(WIDTH, rng)
+        sds = (prior.quantile(rng.random(WIDTH)) for prior in self.sd_priors)
+        return np.vstack([self.mean + self.sd * rng.standard_normal((len(self.sd), WIDTH)), *sds])
 
     def log_density(self, on_plateau: bool, values: FloatArray) -> FloatArray:
-        if not on_plateau:  # 3/8 is the peak of a t with four degrees of freedom
-            squares = np.square((values - self.centre) / self.scale)
-            return (np.log(3 / 8 / self.scale) - (FREEDOM + 1) / 2 * np.log1p(squares / FREEDOM)).sum(axis=0)
-        mean, sd = self.design.intercept
-        density = -0.5 * np.square((values[0] - mean) / sd) - np.log(sd * np.sqrt(2 * np.pi))
-        return density + self.design.sd_prior.log_density(values[1:]).sum(axis=0)
+        visited = self.visited.log_density(values)
+        if not on_plateau:
+            return visited
+        intercepts, sds = values[: len(self.sd)], values[len(self.sd) :]
+        prior = (-0.5 * np.square((intercepts - self.mean) / self.sd) - np.log(self.sd * np.sqrt(2 * np.pi))).sum(
+            axis=0
+        )
+        prior += sum(each.log_density(sd) for each, sd in zip(self.sd_priors, sds, strict=True))
+        return np.logaddexp(visited, prior) - np.log(2)
 
 
 class Plateaus(Move):
@@ -57,10 +67,14 @@ class Plateaus(Move):
     def __init__(self, joint: Joint, chains: ChainState) -> None:
         self.joint = joint
         moved = set(joint.terms.parameters[: len(joint.terms.columns), 0].tolist())
-        self.slopes = [_Slope(chains, joint, index) for index in _levelling_off(chains) if index in moved]
+        self.indices = [index for index in _levelling_off(chains) if index in moved]
+        self.tune(chains, settled=True)
+
+    def tune(self, chains: ChainState, settled: bool) -> None:
+        self._slopes = [TermProposal(chains, self.joint, [index]) for index in self.indices]
 
     def step(self, chains: ChainState, adapt: float) -> None:
-        rng, slope = chains.rng, self.slopes[chains.sweeps % len(self.slopes)]
+        rng, slope = chains.rng, self._slopes[chains.sweeps % len(self._slopes)]
         was_on, is_on = ((False, True), (True, False), (True, True))[rng.integers(3)]
         self.joint.begin(chains, slope.flat if was_on else slope.peak)
         current, proposed = self.joint.terms.values[CURRENT], self.joint.terms.values[CURRENT].copy()

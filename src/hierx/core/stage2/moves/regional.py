@@ -9,11 +9,10 @@ import numpy as np
 from hierx.core.numerics.lanes import WIDTH
 from hierx.core.numerics.mixture import Mixture
 from hierx.core.stage2.moves.chain_state import ChainState, Move
-from hierx.core.stage2.moves.joint import Joint
+from hierx.core.stage2.moves.joint import STEPS, Joint
 from hierx.core.stage2.moves.units import Exact
 
 REGIONS = 8
-STEPS = (1.0, 0.6, 0.3)
 ROUNDS = 2
 
 

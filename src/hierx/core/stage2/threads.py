@@ -1,0 +1,52 @@
+"""Share a slow likelihood's units between threads. It draws no random numbers, so no result depends on them."""
+
+import time
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from contextvars import ContextVar
+
+import numpy as np
+
+from hierx.core.numerics.arrays import FloatArray
+from hierx.core.numerics.lanes import WIDTH
+
+LogLikelihood = Callable[[FloatArray, FloatArray], FloatArray]
+WORTH_A_THREAD = 1.5e-4  # seconds of work in each call, for eight rows
+TIMED_CALLS = 40
+_POOL = ContextVar[tuple[ThreadPoolExecutor, int] | None]("threads", default=None)
+
+
+@contextmanager
+def using_threads(count: int) -> Iterator[None]:
+    with ThreadPoolExecutor(count) as pool:
+        token = _POOL.set((pool, count))
+        try:
+            yield
+        finally:
+            _POOL.reset(token)
+
+
+class Threaded:
+    """`bind` gives the likelihood of a slice of the units. They are split once the first calls have shown its cost."""
+
+    def __init__(self, whole: LogLikelihood, bind: Callable[[slice], LogLikelihood]) -> None:
+        self._whole, self._bind = whole, bind
+        self._seconds: list[float] = []
+        self._parts: list[tuple[slice, LogLikelihood]] = []
+
+    def __call__(self, z: FloatArray, prior_weights: FloatArray) -> FloatArray:
+        pool, count = _POOL.get() or (None, 1)
+        if pool and self._parts:
+            (own, first), *others = self._parts
+            futures = [pool.submit(part, z[units], prior_weights) for units, part in others]
+            return np.concatenate([first(z[own], prior_weights), *(each.result() for each in futures)])
+        if count == 1 or len(self._seconds) == TIMED_CALLS:
+            return self._whole(z, prior_weights)
+        started, result = time.perf_counter(), self._whole(z, prior_weights)
+        self._seconds.append((time.perf_counter() - started) * WIDTH / z.shape[2])
+        count = min(count, len(z), int(np.median(self._seconds) / WORTH_A_THREAD))
+        if len(self._seconds) == TIMED_CALLS and count > 1:
+            slices = (slice(len(z) * part // count, len(z) * (part + 1) // count) for part in range(count))
+            self._parts = [(units, self._bind(units)) for units in slices]
+        return result
