@@ -55,6 +55,7 @@ class FoldLikelihood:
             self._laplace = fit_laplace(
                 lambda rows: log_likelihood(rows, self.nuisance), visited, 0.02 * chains.starts.std(axis=2), self.free
             )
+        self.candidates = CANDIDATES if cohort.model.has_likelihood else STORED_CANDIDATES
         self._fitted: dict[int, Mixture] = {}
 
     def _proposal(self, unit: int) -> Mixture:
@@ -92,7 +93,7 @@ class FoldLikelihood:
     ) -> tuple[FloatArray, FloatArray]:
         """z[parameter, candidate, path, state], and log (likelihood × nuisance prior / the density drawn from)."""
         model, (n_params, n_paths, n_states) = self.cohort.model, moments[0].shape
-        count = 1 if not self.free.size else CANDIDATES if model.has_likelihood else STORED_CANDIDATES
+        count = self.candidates if self.free.size else 1
         z = np.empty((n_params, count, n_paths, n_states))
         z[:] = current[:, None, None]
         rows = z.reshape(n_params, -1)

@@ -10,7 +10,6 @@ import numpy as np
 from hierx.core.cross_validation.estimates import LogEstimate, bridged, stepping_stones
 from hierx.core.cross_validation.parts import FoldDraws
 from hierx.core.cross_validation.sampler import FIRST_STATES, MAX_STATES, FoldSampler
-from hierx.core.cross_validation.states import THINNING
 from hierx.core.numerics.arrays import FloatArray, IntArray
 from hierx.core.numerics.lanes import WIDTH
 
@@ -72,8 +71,8 @@ def score_outlier(sampler: FoldSampler, units: IntArray, target: float) -> LogEs
         last = bridged(flattest.values, without.values, sampler.pooled)
         variances = np.append(errors, last.error) ** 2
         score = LogEstimate(climb + last.value, float(np.sqrt(variances.sum())))
-        sweeps = np.array([*(stone.sweeps for stone in stones), 2 * THINNING * flattest.states])
-        if score.error <= target or sweeps.max() > THINNING * MAX_STATES:
+        sweeps = np.array([*(stone.sweeps for stone in stones), 2 * sampler.thinning * flattest.states])
+        if score.error <= target or sweeps.max() > sampler.thinning * MAX_STATES:
             return score
         gains = variances / sweeps  # what one more sweep buys
         for position in np.flatnonzero(~(gains < 0.4 * gains.max())).tolist():

@@ -12,7 +12,7 @@ from hierx.core.numerics.lanes import WIDTH
 from hierx.core.numerics.randomness import resample
 
 PREDICTED_DRAWS = 4096
-REFITS_PER_PART = 8  # each part warms up chains of its own, which costs about half a refit
+REFITS_PER_PART = 16  # each part warms up chains of its own, which costs about half a refit
 
 
 @dataclass(eq=False)

@@ -62,8 +62,10 @@ class FoldSampler:
         self.burn_in(int(3 * scoring.sweeps_per_draw))
         for hierarchy in self.chains.hierarchies:
             hierarchy.effort = EFFORT if hierarchy.design.residual else 1.0
-        self._recorder = Recorder(self.chains, int(np.clip(BATCH_VALUES / self.chains.state.units[0].size, 16, BATCH)))
-        self._likelihood = FoldLikelihood(
+        self.thinning = int(np.clip(round(scoring.sweeps_per_draw / 4), 1, 3))
+        capacity = int(np.clip(BATCH_VALUES / self.chains.state.units[0].size, 16, BATCH))
+        self._recorder = Recorder(self.chains, capacity, self.thinning)
+        self.likelihood = FoldLikelihood(
             self.chains.cohort if self.is_joint_model else cohort, self.chains, scoring.z, self.is_joint_model, self.rng
         )
 
@@ -91,7 +93,7 @@ class FoldSampler:
                 predictive = Predictive(recorded, units.tolist())
                 if draws.values.size < PREDICTED_DRAWS:
                     draws.predicted.append(np.array([predictive.draw(unit, self.rng) for unit in units.tolist()]))
-                draws.values = np.append(draws.values, self._likelihood.estimate(predictive, are_in))
+                draws.values = np.append(draws.values, self.likelihood.estimate(predictive, are_in))
 
     def run_without(self, states: int, units: IntArray, draws: FoldDraws) -> None:
         with self.chains.without(units):

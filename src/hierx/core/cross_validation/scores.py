@@ -15,8 +15,9 @@ from hierx.core.cross_validation.sampler import FIRST_STATES, MAX_STATES, FoldSa
 from hierx.core.messages import FitError
 from hierx.core.numerics.arrays import IntArray
 from hierx.core.numerics.diagnostics import pareto_k
+from hierx.core.stage2 import pace
 
-LEAST_REWEIGHTED = 1024  # fewer states can miss a rare, heavy weight, and so pass a fold that should be refitted
+LEAST_REWEIGHTED = 1024  # fewer states can miss a rare, heavy weight, so they must show a smaller error
 REFIT_STATES = 100  # about what a longer full fit saves each imprecise fold
 PLAIN_STATES = 2048  # a fold that needs more than this is treated as an outlier
 MAX_PARETO_K = 0.45  # above a half, the weights have no variance, and their reported error is too small
@@ -35,26 +36,35 @@ def reweight_folds(scoring: Scoring, groups: list[IntArray]) -> Part:
 def refit_folds(scoring: Scoring, folds: list[Fold]) -> Part:
     """Some of the folds that `reweight_folds` left."""
     started, sampler = time.process_time(), FoldSampler(scoring, int(folds[0].units[0]))
-    scored = [_finished(scoring, sampler, fold, _refit(scoring, sampler, fold), "refitted") for fold in deepcopy(folds)]
+    scored = []
+    for fold in deepcopy(folds):
+        scored.append(_finished(scoring, sampler, fold, _refit(scoring, sampler, fold), "refitted"))
+        pace.listener.get()(len(scored) / len(folds))
     return Part(scored, time.process_time() - started)
 
 
 def _reweight(sampler: FoldSampler, folds: list[Fold], target: float) -> None:
     """Run the full fit on for as long as that beats refitting. It also shortens the refits bridged to it."""
-    more = LEAST_REWEIGHTED
+    more = FIRST_STATES
     while folds:
         sampler.run(more, [(fold.units, fold.full) for fold in folds])
         done, imprecise = folds[0].full.states, 0
         for fold in folds:
             value, error = log_mean(-fold.full.values, sampler.pooled)
-            if error > target:
+            if error > target * min(done / LEAST_REWEIGHTED, 1):
                 imprecise += 1
             elif pareto_k(-fold.full.values) <= MAX_PARETO_K:
                 fold.score = LogEstimate(-value, error)
-        more = done // 2
-        if imprecise * REFIT_STATES < more or done > MAX_STATES / 2:
+        tried, folds = len(folds), [fold for fold in folds if fold.score is None]
+        more = done if done < LEAST_REWEIGHTED else done // 2
+        if done < LEAST_REWEIGHTED and len(folds) < tried / 2:
+            # Where most folds hardly move the population, the rest fail by the noise of their candidates.
+            sampler.likelihood.candidates *= 3
+            more = done
+            for fold in folds:
+                fold.full = FoldDraws()
+        elif done >= LEAST_REWEIGHTED and (imprecise * REFIT_STATES < more or done > MAX_STATES / 2):
             return
-        folds = [fold for fold in folds if fold.score is None]
 
 
 def _refit(scoring: Scoring, sampler: FoldSampler, fold: Fold) -> LogEstimate:

@@ -9,8 +9,6 @@ from hierx.core.stage2.chains import Chains
 from hierx.core.stage2.moves import tree as moves
 from hierx.core.stage2.moves.tree import GIBBS, PRECISION, TARGET, Tree
 
-THINNING = 3
-
 
 def _by_state(values: FloatArray) -> FloatArray:
     """[draw, ..., chain] → [..., state], in which every eighth state is from the same chain."""
@@ -43,8 +41,8 @@ class States(NamedTuple):
 class Recorder:
     """Each batch overwrites the last, as fresh memory for it would cost a third as much as the sweeps."""
 
-    def __init__(self, chains: Chains, capacity: int) -> None:
-        self.chains, self.capacity = chains, capacity
+    def __init__(self, chains: Chains, capacity: int, thinning: int) -> None:
+        self.chains, self.capacity, self.thinning = chains, capacity, thinning
         # Correlated residuals tie the parameters' trees together, so there the group effects stay as they were drawn.
         self._collapsed = [
             each for each in chains.hierarchies if each.design.residual and not chains.state.whitener.size
@@ -63,7 +61,7 @@ class Recorder:
     def record(self, count: int) -> States:
         """Advance the chains, and keep `count` states of each."""
         for draw in range(count):
-            for _ in range(THINNING):
+            for _ in range(self.thinning):
                 self.chains.sweep()
             for buffer, part in zip(self._buffers, self._parts(), strict=True):
                 buffer[draw] = part

@@ -176,7 +176,7 @@ class Model:
         batch = self.plugin.bind(units)
         if not self.has_curve:
             return lambda theta: batch(self.complete(theta))
-        batch = _remembering(batch)
+        batch = _remembering(batch) if self.shared else batch
         endpoints = np.concatenate([unit.endpoints for unit in units])
         parts = [
             (
@@ -187,11 +187,15 @@ class Model:
             for endpoint, (error, place) in enumerate(self.errors)
         ]
 
+        (first, first_own, first_place), *others = parts
+
         def log_likelihood(theta: FloatArray) -> FloatArray:
             whole = self.complete(theta)
             predicted = batch(whole[:, self._own].copy())
-            first, *others = (part(predicted[own], np.ascontiguousarray(whole[:, place])) for part, own, place in parts)
-            return sum(others, first)
+            total = first(predicted[first_own], whole[:, first_place].copy())
+            for part, own, place in others:
+                total = total + part(predicted[own], whole[:, place].copy())
+            return total
 
         return log_likelihood
 
@@ -202,7 +206,7 @@ def _remembering(batch: Batch) -> Batch:
 
     def remembered(theta: FloatArray) -> FloatArray:
         nonlocal last, result
-        if not np.array_equal(theta, last):
+        if theta.shape != last.shape or theta.tobytes() != last.tobytes():
             result, last = batch(theta), theta
         return result
 

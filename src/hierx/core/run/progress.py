@@ -1,5 +1,6 @@
 """The progress display, on standard error."""
 
+import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any
@@ -8,8 +9,22 @@ from numba.core import event
 from rich import progress as bars
 from rich.console import Console
 
-Advance = Callable[[int], None]
-Progress = Callable[[str, int], Advance]  # a step's name and size → a function that counts finished work
+Advance = Callable[[float], None]
+Progress = Callable[[str, int], Advance]  # a step's name and size → a function that counts finished work, or a part
+QUIET_SECONDS = 10  # between the lines of a log
+
+
+class _Step:
+    def __init__(self, size: int) -> None:
+        self.size, self.done, self.started = size, 0.0, time.monotonic()
+
+    def outlook(self) -> str:
+        """At the pace so far."""
+        if self.done < self.size / 100:
+            return ""
+        left = (time.monotonic() - self.started) * max(self.size / self.done - 1, 0)
+        amount = f"{left:.0f} s" if left < 90 else f"{left / 60:.0f} min" if left < 5400 else f"{left / 3600:.1f} h"
+        return f"{self.done / self.size:.0%} done, about {amount} left"
 
 
 class _CompileNotice(event.Listener):
@@ -29,7 +44,7 @@ class _CompileNotice(event.Listener):
 
 @contextmanager
 def display(shown: bool) -> Iterator[Progress]:
-    """Bars in a terminal, and one line for each step anywhere else."""
+    """Bars in a terminal. Anywhere else, a line as each step begins, and more while it lasts."""
     if not shown:
         yield lambda name, size: lambda done: None
         return
@@ -37,8 +52,8 @@ def display(shown: bool) -> Iterator[Progress]:
     columns = (
         bars.TextColumn("{task.description}", markup=False),
         bars.BarColumn(),
-        bars.MofNCompleteColumn(),
         bars.TimeElapsedColumn(),
+        bars.TextColumn("{task.fields[outlook]}", markup=False),
     )
     with ExitStack() as stack:
         stack.enter_context(event.install_listener("numba:compile", _CompileNotice(console)))
@@ -47,11 +62,24 @@ def display(shown: bool) -> Iterator[Progress]:
         )
 
         def begin(name: str, size: int) -> Advance:
-            if size and not live:
-                console.print(f"{name}: {size:,}", highlight=False)
-            if not size or not live:
+            if not size:
                 return lambda done: None
-            task = live.add_task(name, total=size)
-            return lambda done: live.advance(task, done)
+            step, title = _Step(size), f"{name}: {size:,}"
+            last_line = step.started
+            if live:
+                task = live.add_task(title, total=size, outlook="")
+            else:
+                console.print(title, highlight=False)
+
+            def advance(done: float) -> None:
+                nonlocal last_line
+                step.done += done
+                if live:
+                    live.update(task, completed=step.done, outlook=step.outlook())
+                elif time.monotonic() > last_line + QUIET_SECONDS and step.outlook():
+                    last_line = time.monotonic()
+                    console.print(f"{name}: {step.outlook()}", highlight=False)
+
+            return advance
 
         yield begin

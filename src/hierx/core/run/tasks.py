@@ -1,10 +1,10 @@
 """Split a plan into pure tasks, and run those that the store does not hold."""
 
-from collections.abc import Callable, Generator, Iterator, Mapping
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import partial
-from itertools import starmap
+from itertools import chain, repeat
 from typing import Any, TypeAlias, TypeVar
 
 from hierx.core.cross_validation.parts import Part, Validation
@@ -19,7 +19,7 @@ from hierx.core.population.folds import make_folds
 from hierx.core.run import guarded
 from hierx.core.run.fingerprint import fingerprint
 from hierx.core.run.plan import Plan
-from hierx.core.run.progress import Progress
+from hierx.core.run.progress import Advance, Progress
 from hierx.core.run.store import Shelf, Store
 from hierx.core.run.workers import Task, Workers
 from hierx.core.stage1.fit import UnitFit
@@ -53,15 +53,13 @@ class Runner:
         unfinished = [(first, rest) for rest in jobs if (first := next(rest, None))]
         verbs = "fit and cross-validate" if outcome.study.cross_validation else "fit"
         advance = self.progress(f"Population models to {verbs}", len(unfinished))
-
-        def reporting(first: list[Task], rest: Iterator[list[Task]]) -> Iterator[list[Task]]:
-            yield first
-            yield from rest
-            advance(1)
-
-        self.workers.run(*starmap(reporting, unfinished))
+        self.workers.run(*(_reporting(chain([first], rest), advance, self._shares()) for first, rest in unfinished))
         outcome.put_in_order(names)
         return outcome
+
+    def _shares(self) -> list[float]:
+        """Roughly, of one population model's time: its fit, then the reweighting and the refits of its folds."""
+        return [0.2, 0.4, 0.4] if self.plan.study.cross_validation else [1.0]
 
     def _unit_keys(self, name: str) -> list[str]:
         if name not in self._known:
@@ -217,6 +215,26 @@ class Runner:
 
         yield [Task(guarded.call, calls[key], partial(keep, key), seconds) for key in calls if found[key] is None]
         return list(found.values())
+
+
+def _reporting(steps: Iterable[list[Task]], advance: Advance, shares: list[float]) -> Iterator[list[Task]]:
+    """The same steps, whose tasks count their part of one whole as they go."""
+    counted: dict[Task, float] = {}
+
+    def listen(task: Task, weight: float, share: float) -> None:
+        advance(weight * share - counted.get(task, 0.0))
+        counted[task] = weight * share
+
+    def finish(task: Task, weight: float, result: object) -> None:
+        task.then(result)
+        listen(task, weight, 1.0)
+
+    for step, share in zip(steps, chain(shares, repeat(0.0)), strict=False):
+        weight = share / len(step)
+        yield [
+            replace(each, then=partial(finish, each, weight), listener=partial(listen, each, weight)) for each in step
+        ]
+    advance(1 - sum(counted.values()))
 
 
 def _is_lasting(result: object) -> bool:

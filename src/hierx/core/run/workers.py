@@ -5,6 +5,7 @@ import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, BrokenExecutor, CancelledError, Executor, Future, wait
 from contextlib import ExitStack
+from contextvars import copy_context
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -14,6 +15,7 @@ from threadpoolctl import threadpool_limits
 
 from hierx.core.messages import InputError
 from hierx.core.run import in_worker
+from hierx.core.stage2 import pace
 from hierx.core.stage2.threads import using_threads
 
 WORTH_STARTING = 2.0  # seconds of work that repay the workers' imports
@@ -29,6 +31,7 @@ class Task:
     arguments: tuple[Any, ...]
     then: Callable[[Any], None]  # takes the result, in the driver
     seconds: float = 0.0  # a guess, for this task and those that wait on it; with none, the first tasks are timed
+    listener: Callable[[float], None] = lambda share: None  # hears how far it has come, if it runs in the driver
 
 
 class _Queue:
@@ -110,8 +113,7 @@ class Workers:
                     task, result = self._next_result(queue.waiting, running)
                 else:
                     task, started = queue.waiting.pop(), time.perf_counter()
-                    with using_threads(self.count):
-                        result = task.function(*task.arguments)
+                    result = copy_context().run(self._run_here, task)
                     timings.append(time.perf_counter() - started)
                 task.then(result)
                 queue.end(task)
@@ -125,6 +127,11 @@ class Workers:
                     "code."
                 ) from None
             raise
+
+    def _run_here(self, task: Task) -> Any:
+        pace.listener.set(task.listener)
+        with using_threads(self.count):
+            return task.function(*task.arguments)
 
     def _worth_sending(self, waiting: Sequence[Task], timings: Sequence[float]) -> bool:
         """Until the workers are ready, short tasks run here. So does a lone one, unless there is a cluster."""

@@ -62,9 +62,8 @@ class Chains(ChainState):
 
     def _exact_moves(self) -> list[Move]:
         self._units = units = Exact(self, self.everyone)
-        moves: list[Move] = (
-            [Nearby(units), ShortSteps(units), Jumps(units, self), SlowUnits()] if self.free.size else []
-        )
+        moves: list[Move] = [Nearby(units), ShortSteps(units), Jumps(units, self)] if self.free.size else []
+        moves += [SlowUnits()] if self.free.size and not self.cohort.fits else []  # or else the jumps have mixtures
         moves += [SharedErrors(self)] if any(each.shared for each in self.design.parameters) else []
         flat = [each for each in self.hierarchies if each.is_flat]
         others = [each for each in self.hierarchies if not each.is_flat]
@@ -111,13 +110,18 @@ class Chains(ChainState):
 
     def add_slow_moves(self) -> bool:
         """For chains that prove slow, once they have a history to learn from. Returns whether any was new."""
-        if not self._joint or any(isinstance(each, Regional) for each in self.moves):
+        if not self.scheme.exact:
             return False
-        self._insert(Regional(self._joint, self._units))
-        if loose := loose_parameters(self, self._joint):
-            self._insert(Profile(self._joint, self, loose))
-        self.tune(True, [z for _, z in self.history.entries[-1 :: -len(self.history.entries) // 6]])
-        return True
+        before = [each.name for each in self.moves]
+        if self.free.size and SlowUnits.name not in before:
+            self.moves.insert(0, SlowUnits())
+        if self._joint and Regional.name not in before:
+            self._insert(Regional(self._joint, self._units))
+            if loose := loose_parameters(self, self._joint):
+                self._insert(Profile(self._joint, self, loose))
+        if is_new := len(self.moves) > len(before):
+            self.tune(True, [z for _, z in self.history.entries[-1 :: -len(self.history.entries) // 6]])
+        return is_new
 
     def rebalance(self, shortfalls: Mapping[str, float]) -> None:
         """Shift the dearer moves to the parameters that are furthest from their target. Any mix of moves is valid."""

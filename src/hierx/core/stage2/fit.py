@@ -157,16 +157,16 @@ class _Fitting:
     def _sample(self, trace: Trace, repairable: bool) -> Scheme | tuple[Draws, Precision]:
         target, most, chains = self.settings.target_ess, self.settings.max_sweeps, trace.chains
         pooled = self.checked and not chains.scheme.exact
-        length, restarts = max(250, 3 * target // 10), 0
+        length, restarts, needed = max(250, 3 * target // 10), 0, float(target)
         while True:
-            trace.extend(min(length, most) - trace.sweeps)
+            trace.extend(min(length, most) - trace.sweeps, min(max(needed, length), most))
             draws = trace.draws()
             precision = measure(draws, pooled, target)
             needed = precision.shortfall * trace.sweeps
             is_hopeless = trace.sweeps > 10 * target and needed > 20 * most
             if precision.shortfall <= 1 or trace.sweeps >= most or is_hopeless:
                 break
-            if trace.sweeps >= 500 and needed > 4 * max(target, 1000) and chains.add_slow_moves():
+            if trace.sweeps >= 500 and needed > 6 * max(target, 1000) and chains.add_slow_moves():
                 trace.clear()
                 continue
             if (

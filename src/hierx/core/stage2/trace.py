@@ -8,6 +8,7 @@ from hierx.core.numerics.arrays import BoolArray, FloatArray
 from hierx.core.numerics.lanes import WIDTH
 from hierx.core.numerics.thinned import Thinned
 from hierx.core.population.design import Label
+from hierx.core.stage2 import pace
 from hierx.core.stage2.chains import Chains
 from hierx.core.stage2.moves.tree import INTERCEPT
 from hierx.core.stage2.state import MEAN, OFFSET, ROOT_PRECISION, Z
@@ -42,8 +43,9 @@ class Trace:
         self._effect_sums: dict[Label, FloatArray] = {}
         self._looks, self._squares = 0, np.zeros(chains.state.units.shape[1:3])
 
-    def extend(self, sweeps: int) -> None:
-        chains = self.chains
+    def extend(self, sweeps: int, expected: float = np.inf) -> None:
+        """`expected` is a guess at the record's final length."""
+        chains, report = self.chains, pace.listener.get()
         values = [hierarchy.values for hierarchy in chains.hierarchies]
         for _ in range(sweeps):
             chains.sweep()
@@ -55,6 +57,7 @@ class Trace:
                 self._units.add(chains.state.units[Z].copy())
             if self.sweeps % (8 * self._units.stride) == 0:
                 self._add_effects()
+                report(self.sweeps / expected)
 
     def _add_effects(self) -> None:
         units = self.chains.state.units
