@@ -9,7 +9,7 @@ import time
 import traceback
 from pathlib import Path
 
-from benchmarks import accuracy, aspart, extensions, features, joint_models, odes, scale, start_up  # noqa: F401  (they register their cases)
+from benchmarks import accuracy, aspart, everyday, extensions, features, joint_models, odes, scale, start_up  # noqa: F401  (they register their cases)
 from benchmarks.harness import CASES, WORK, Bench, cpu_seconds
 
 
@@ -24,6 +24,9 @@ def parse():
     add = parser.add_argument
     add("names", nargs="+", choices=["all", *CASES], metavar="NAME", help="cases to run, or `all`")
     add("--studies", type=Path, default=Path("studies"), help="a folder of study folders")
+    add("--everyday", type=Path, default=Path("everyday"), help="the folder of everyday studies")
+    add("--nlmixr2", type=Path, help="the conda prefix with nlmixr2")
+    add("--keep", action="store_true", help="reuse the peers' last runs on this machine")
     add("--warfarin", type=Path, help="the warfarin table (default: inputs/warfarin_data.csv beside the studies)")
     add("--peers", type=Path, default=os.environ.get("HIERX_PEERS"), help="the conda prefix with CmdStan and JAGS")
     add("--length", type=float, default=1.0, help="multiply every peer's warm-up and draws by this")

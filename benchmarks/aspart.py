@@ -13,7 +13,6 @@ from hierx import UnitTarget
 
 PLAIN = ["one", "two", "visit", "meal"]
 ESS = 1000
-REPEATS = 3  # the difference of two commands' times is small beside their noise, so each is the least of several
 
 
 @cache
@@ -26,7 +25,7 @@ def _pools_folder(bench):
     """A results folder that holds stage 1 alone, and the CPU time of running into it again."""
     settings = only(bench.study("aspart"))
     _, out = bench.command(settings)
-    return out, min(bench.command(settings, out)[0].cpu for _ in range(REPEATS))
+    return out, bench.command(settings, out)[0].cpu
 
 
 @cache
@@ -39,9 +38,8 @@ def whole_paper(bench):
 def _further(bench, name, peer, per_draw, least):
     """Add one model to stored pools, against the peer's CPU time per effective draw. Returns the results folder."""
     inside, (pools, idle) = _stages(bench).population_seconds(name), _pools_folder(bench)
-    copies = (shutil.copytree(pools, bench.folder(), dirs_exist_ok=True) for _ in range(REPEATS))
-    runs = (bench.command(only(bench.study("aspart"), name), copy) for copy in copies)
-    usage, out = min(runs, key=lambda run: run[0].cpu)
+    copy = shutil.copytree(pools, bench.folder(), dirs_exist_ok=True)
+    usage, out = bench.command(only(bench.study("aspart"), name), copy)
     theirs = per_draw * least_ess(estimates(out, name))
     bench.ratio(f"{name}: {peer} / hierx in process, at equal ESS", theirs, inside, least)
     bench.ratio(f"{name}: {peer} / the command's extra time", theirs, max(usage.cpu - idle, inside), least)
@@ -54,7 +52,7 @@ def population(bench):
     """One further population model, beside Stan."""
     for name in bench.size(PLAIN, ["visit"]):
         peer = joint_stan(bench, "aspart", name)
-        out = _further(bench, name, "Stan", peer.seconds_to(ESS) / ESS, least=150)
+        out = _further(bench, name, f"Stan{peer.caveat()}", peer.seconds_to(ESS) / ESS, least=150)
         agree_with(bench, name, estimates(out, name), peer)
 
 
@@ -63,7 +61,7 @@ def selection(bench):
     """One further model with covariate selection, beside JAGS."""
     name, (run, indicators) = "visit_selected", selection_jags(bench, bench.study("aspart"))
     peer = run.named(population_terms(PARAMETERS, ["subject", "visit"]))
-    out = _further(bench, name, "JAGS", peer.sampling / peer.ess(), least=1000)
+    out = _further(bench, name, f"JAGS{peer.caveat()}", (peer.seconds_to(ESS) - peer.warmup) / ESS, least=1000)
     agree_with(bench, name, estimates(out, name), peer)
     ours = pd.read_csv(out / "inclusion.csv").set_index(["parameter", "covariate"]).probability
     gaps = (ours.reindex(indicators) - [run.draws[each].mean() for each in indicators.values()]).abs()

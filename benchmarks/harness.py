@@ -1,7 +1,9 @@
 """Run and time hierx, and record figures against their targets."""
 
 import argparse
+import json
 import os
+import pickle
 import resource
 import runpy
 import sys
@@ -26,6 +28,12 @@ HIERX = Path(sys.executable).with_name("hierx")
 TABLES = ("observations", "doses", "covariates", "events")
 TERM = ["parameter", "term"]
 CASES = {}
+AVX2 = {
+    "NUMBA_CPU_NAME": "haswell",
+    "NUMBA_CPU_FEATURES": "+avx2,+fma",
+    "NPY_DISABLE_CPU_FEATURES": "X86_V4 AVX512_ICL AVX512_SPR",
+    "NUMBA_CACHE_DIR": str(WORK / "avx2"),
+}
 
 
 def case(function):
@@ -86,7 +94,7 @@ def read_study(path):
     settings["data"] |= {
         name: str(path.resolve().parent / settings["data"][name]) for name in TABLES & settings["data"].keys()
     }
-    return settings
+    return settings | {"plugins": [str(path.resolve().parent / file) for file in settings.get("plugins", [])]}
 
 
 def simulator(example):
@@ -126,6 +134,28 @@ class Bench:
 
     def study(self, name, **changes):
         return self.write_study(read_study(self.options.studies / name / "study.toml") | changes)
+
+    def everyday(self, name, **changes):
+        return self.write_study(read_study(self.options.everyday / name / "study.toml") | changes)
+
+    def kept(self, key, function, *arguments):
+        """A slow peer's result. With `--keep`, one from an earlier run on this machine will do."""
+        path = WORK / f"kept-{key}.pickle"
+        if not (self.options.keep and path.exists()):
+            path.write_bytes(pickle.dumps(function(*arguments)))
+        return pickle.loads(path.read_bytes())
+
+    def in_process(self, studies, **environment):
+        """Each study's CPU and wall time, from raw data to tables."""
+        paths = [self.folder() / "study.toml" for _ in studies]
+        for path, settings in zip(paths, studies, strict=True):
+            path.write_text(tomli_w.dumps(settings))
+        program = sys.executable, "-m", "benchmarks.in_process"
+        lines = execute(*program, *paths, OPENBLAS_NUM_THREADS="1", **environment).output.splitlines()
+        runs = [json.loads(line) for line in lines if line.startswith("[")]
+        if (status := max(run[2] for run in runs)) and not self.options.quick:
+            self.record("hierx's exit status", status, most=0)
+        return [run[:2] for run in runs]
 
     def write_study(self, settings, **tables):
         """The settings with one worker and no report unless they say otherwise, and with these tables as files."""

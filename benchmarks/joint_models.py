@@ -21,7 +21,7 @@ def read_events(path, unit, **reading):
 
 def beside_stan(bench, settings, peer, least, ess=1000, compiling=0.0):
     usage, out = bench.command(settings)
-    bench.ratio(f"Stan / hierx, to ESS {ess:,}", compiling + peer.seconds_to(ess), usage.cpu, least)
+    bench.ratio(f"Stan / hierx, to ESS {ess:,}{peer.caveat()}", compiling + peer.seconds_to(ess), usage.cpu, least)
     agree_with(bench, "means", estimates(out, *settings["populations"]), peer)
 
 

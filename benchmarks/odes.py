@@ -6,8 +6,9 @@ from scipy.integrate import odeint, solve_ivp
 
 import hierx
 from benchmarks import user_model
+from benchmarks.everyday import beside_stan
 from benchmarks.harness import case, estimates, timed
-from benchmarks.joint_models import beside_stan, read_events
+from benchmarks.joint_models import read_events
 from benchmarks.samplers import agree_with, ensemble, population_terms, stan
 from benchmarks.stages import Stages, natural
 from hierx.core.model.model import Model
@@ -160,7 +161,7 @@ def warfarin(bench):
         "kappa_response": ("kappa_response", 50),
     }
     names = population_terms(typical) | {(ours, "shared"): theirs for ours, (theirs, _) in errors.items()}
-    peer = stan(bench, "warfarin", data, 300, 400, inits=0.1).named(names)
+    peer = stan(bench, "warfarin", data, 300, 600, inits=0.1).named(names)
     settings = {
         "data": {"unit": ["id"], "events": str(path), "endpoints": {"concentration": 1, "response": 2}},
         "model": {
@@ -176,8 +177,6 @@ def warfarin(bench):
             | {name: uniform(high) for name, (_, high) in errors.items()},
         },
         "hyperpriors": HYPERPRIORS,
-        "populations": {"one": {}},
-        # Shared errors call for the exact sampler, which the pools only start.
-        "sampling": {"pool_ess": 500, "target_ess": 400},
+        "populations": {"main": {}},
     }
-    beside_stan(bench, bench.write_study(settings), peer, least=None, ess=400)
+    beside_stan(bench, bench.write_study(settings), peer, least=20)

@@ -5,6 +5,7 @@ import os
 import re
 import shutil
 import time
+import zlib
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from functools import cache
@@ -43,16 +44,25 @@ class PeerRun:
         methods = [{"method": "bulk"}] + [{"method": "tail", "prob": (0.05, 0.95)}] * tails
         return min(float(array_stats.ess(each, **method)) for each in self.draws.values() for method in methods)
 
+    def r_hat(self):
+        return max(float(array_stats.rhat(each)) for each in self.draws.values())
+
+    def has_converged(self):
+        return self.r_hat() <= 1.01 and self.ess() >= 400
+
     def seconds_to(self, ess, tails=False):
-        return self.warmup + self.sampling * ess / self.ess(tails)
+        """A run that has not converged cannot be scaled up, so its own time stands as a lower bound."""
+        return self.warmup + self.sampling * min(ess / self.ess(tails), np.inf if self.has_converged() else 1)
+
+    def caveat(self):
+        return "" if self.has_converged() else " (a lower bound)"
 
     def means(self):
         rows = {name: (each.mean(), float(array_stats.mcse(each))) for name, each in self.draws.items()}
         return pd.DataFrame(rows, index=["mean", "mcse_mean"]).T.rename_axis(TERM)
 
     def health(self):
-        r_hat = max(float(array_stats.rhat(each)) for each in self.draws.values())
-        return f"(peer: ESS {self.ess():.0f}, R-hat {r_hat:.2f}, {self.divergences} divergences)"
+        return f"(peer: ESS {self.ess():.0f}, R-hat {self.r_hat():.3f}, {self.divergences} divergences)"
 
 
 def population_terms(parameters, levels=()):
@@ -113,6 +123,12 @@ def compile_seconds(bench, model):
 
 
 def stan(bench, model, data, warmup, draws, **settings):
+    facts = {name: np.asarray(each).tolist() for name, each in data.items()}, _lengths(bench, warmup, draws), settings
+    key = f"{model}-{zlib.crc32(repr(facts).encode()):08x}"
+    return bench.kept(key, _stan, bench, model, data, warmup, draws, settings)
+
+
+def _stan(bench, model, data, warmup, draws, settings):
     os.environ["CMDSTAN"] = str(_prefix(bench) / "bin" / "cmdstan")
     program = cmdstanpy.CmdStanModel(exe_file=executable(bench, model))
     warmup, draws = _lengths(bench, warmup, draws)

@@ -33,7 +33,8 @@ class Stages:
         covariates = self.plan.datasets[STAGE1].covariates
         found = spreads(cohort.model, cohort.units)
         design, designing = timed(build_design, self.plan.study, name, cohort.model, covariates, found)
-        return designing + min(timed(fit_population, replace(cohort, drawn={}), design, settings)[1] for _ in range(2))
+        fit_population(replace(cohort, drawn={}), design, replace(settings, max_sweeps=100))
+        return designing + timed(fit_population, replace(cohort, drawn={}), design, settings)[1]
 
     def beside(self, bench, peer, runs, to_target=None, per_draw=None):
         """Compare stage 1 with a peer's runs, given by the unit's position and on the natural scale."""

@@ -90,4 +90,5 @@ def stacked(units: Sequence[Unit], n_rows: int) -> Unit:
         own[0]._replace(**{name: field([getattr(dose, name) for dose in own]) for name in DOSE_FIELDS})
         for own in zip(*(unit.doses for unit in units), strict=True)
     )
-    return replace(first, **changes | {"key": None, "rows": None})
+    changes["key"] = changes["rows"] = None
+    return replace(first, **changes)

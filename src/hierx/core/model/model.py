@@ -202,7 +202,8 @@ class Model:
 
 def _remembering(batch: Batch) -> Batch:
     """A call that changes only the error parameters needs no new curves."""
-    last = result = np.empty(0)
+    last: FloatArray = np.empty(0)
+    result = last
 
     def remembered(theta: FloatArray) -> FloatArray:
         nonlocal last, result
