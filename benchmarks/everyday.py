@@ -74,7 +74,7 @@ def sparse_oral(bench):
     names = (
         population_terms(["cl", "v"]) | LAMBDA | {("ka", "intercept"): "intercept[3]", ("cl", "log(EGFR)"): "effect"}
     )
-    beside_stan(bench, settings, stan(bench, "steady_oral", data, 400, 1200).named(names))
+    beside_stan(bench, settings, stan(bench, "steady_oral", data, 400, 4000).named(names))
 
 
 @case
@@ -82,7 +82,7 @@ def rich_two(bench):
     """60 rich two-compartment profiles, beside Stan."""
     typical = {"cl": 4, "v": 70, "q": 4, "v2": 50, "ka": 1}
     settings, _, data = _oral(bench, "rich_two", typical)
-    peer = stan(bench, "two_oral", data | {"noncentred": [0, 0, 1, 0, 0]}, 400, 1200)
+    peer = stan(bench, "two_oral", data | {"noncentred": [0, 0, 1, 0, 0]}, 400, 4000)
     beside_stan(bench, settings, peer.named(population_terms(typical) | LAMBDA))
 
 

@@ -1,6 +1,6 @@
 """A unit model together with its error models, priors and fixed values: all that stages 1 and 2 know of it."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from copy import copy
 from dataclasses import replace
 from functools import cached_property
@@ -176,7 +176,21 @@ class Model:
         batch = self.plugin.bind(units)
         if not self.has_curve:
             return lambda theta: batch(self.complete(theta))
-        batch = _remembering(batch) if self.shared else batch
+        batch, errors = _remembering(batch) if self.shared else batch, self.bind_errors(units)
+
+        def log_likelihood(theta: FloatArray) -> FloatArray:
+            whole = self.complete(theta)
+            return errors(batch(whole[:, self._own].copy()), whole)
+
+        return log_likelihood
+
+    def bind_curves(self, units: Sequence[Unit]) -> Batch:
+        """As `bind`, for the predictions [observation, row]. With no curve, the log likelihood stands for one."""
+        batch = self.plugin.bind(units)
+        return lambda theta: batch(self.complete(theta)[:, self._own].copy())
+
+    def bind_errors(self, units: Sequence[Unit]) -> Callable[[FloatArray, FloatArray], FloatArray]:
+        """The log likelihood, from the predictions and from theta with its fixed values."""
         endpoints = np.concatenate([unit.endpoints for unit in units])
         parts = [
             (
@@ -189,9 +203,7 @@ class Model:
 
         (first, first_own, first_place), *others = parts
 
-        def log_likelihood(theta: FloatArray) -> FloatArray:
-            whole = self.complete(theta)
-            predicted = batch(whole[:, self._own].copy())
+        def log_likelihood(predicted: FloatArray, whole: FloatArray) -> FloatArray:
             total = first(predicted[first_own], whole[:, first_place].copy())
             for part, own, place in others:
                 total = total + part(predicted[own], whole[:, place].copy())

@@ -15,6 +15,7 @@ from hierx.core.stage2.moves.pooled import move_pooled, pack
 from hierx.core.stage2.moves.population import Gibbs, Latent, NonCentred
 from hierx.core.stage2.moves.profile import Profile, loose_parameters
 from hierx.core.stage2.moves.regional import Regional
+from hierx.core.stage2.moves.screened import DEAR, Screened
 from hierx.core.stage2.moves.shared_errors import SharedErrors
 from hierx.core.stage2.moves.units import Exact, Jumps, Nearby, Pooled, ShortSteps, SlowUnits
 from hierx.core.stage2.start import population_start
@@ -54,11 +55,12 @@ class Chains(ChainState):
             move.step(self, 0.0)
         if scheme.exact:
             self.moves = [*self._exact_moves(), *last]
+            self._plain = list(self.moves)
             return
         pools = [[cohort.pool(unit, each) for each in range(most + 1)] for unit, most in enumerate(scheme.doublings)]
         self.packed = pack(pools, cohort.model.space.table, np.flatnonzero(self.modelled))
         move_pooled(self.packed, self.state, 4 * PROPOSALS)
-        self.moves = [Gibbs(), Pooled(scheme.proposals), *last]
+        self.moves = self._plain = [Gibbs(), Pooled(scheme.proposals), *last]
 
     def _exact_moves(self) -> list[Move]:
         self._units = units = Exact(self, self.everyone)
@@ -71,9 +73,7 @@ class Chains(ChainState):
         return [*moves, Gibbs(), *([NonCentred(others)] if others else []), *([self._joint] if self._joint else [])]
 
     def _insert(self, move: Move) -> None:
-        """Straight after the joint move, on which it builds."""
-        assert self._joint
-        self.moves.insert(self.moves.index(self._joint) + 1, move)
+        self.moves.insert(len(self.moves) - bool(self.latent), move)
 
     def sweep(self, adapt: float = 0.0) -> None:
         self.sweeps += 1
@@ -85,7 +85,7 @@ class Chains(ChainState):
     def warm_up(self) -> None:
         start, self.moves = (
             self.sweeps,
-            [each for each in self.moves if not isinstance(each, Regional | Plateaus | Profile)],
+            list(self._plain),
         )
         for window, length in enumerate((*CLIMBING, *SETTLING)):
             self.tune(settled=window >= len(CLIMBING), visited=self._visited)
@@ -101,6 +101,13 @@ class Chains(ChainState):
             self.sweep(adapt=0.1)
         if self._joint and (plateaus := Plateaus(self._joint, self)).indices:
             self._insert(plateaus)
+        model, nearby = self.cohort.model, self.moves[0]
+        is_dear = model.plugin.cost() > DEAR or (model.is_looped and not model.has_curve)
+        if self._joint and isinstance(nearby, Nearby) and is_dear and type(self.cohort) is Cohort:
+            plain = [each for each in self.moves if not isinstance(each, Gibbs | NonCentred | SharedErrors | Latent)]
+            self.moves = [each for each in self.moves if each not in plain]
+            self._insert(screened := Screened(nearby, self._joint, plain))
+            screened.tune(self, settled=True)
 
     def tune(self, settled: bool, visited: list[FloatArray] | None = None) -> None:
         if self.scheme.exact and visited:
@@ -112,14 +119,14 @@ class Chains(ChainState):
         """For chains that prove slow, once they have a history to learn from. Returns whether any was new."""
         if not self.scheme.exact:
             return False
-        before = [each.name for each in self.moves]
+        before = [each.name for each in self.moves] + [each.name for each in self._plain]
         if self.free.size and SlowUnits.name not in before:
             self.moves.insert(0, SlowUnits())
         if self._joint and Regional.name not in before:
             self._insert(Regional(self._joint, self._units))
             if loose := loose_parameters(self, self._joint):
                 self._insert(Profile(self._joint, self, loose))
-        if is_new := len(self.moves) > len(before):
+        if is_new := len(self.moves) + len(self._plain) > len(before):
             self.tune(True, [z for _, z in self.history.entries[-1 :: -len(self.history.entries) // 6]])
         return is_new
 

@@ -4,6 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from copy import deepcopy
+from dataclasses import replace
 from typing import ClassVar
 
 import numpy as np
@@ -20,6 +21,7 @@ from hierx.core.stage2.moves.hierarchy import Hierarchy
 from hierx.core.stage2.moves.laplace import Laplace, fit_laplace
 from hierx.core.stage2.moves.pooled import Packed
 from hierx.core.stage2.state import MEAN, OFFSET, ROOT_PRECISION, State, Z
+from hierx.core.stage2.threads import LogLikelihood
 
 HISTORY, STRIDE = 4_000_000, 4  # the most values that are kept of the units, and the least sweeps between them
 
@@ -159,6 +161,30 @@ class ChainState:
                 self.prior_weights[self._shared] = 1 / np.count_nonzero(state.present)
                 state.log_likelihood[:] = self.evaluate(state.units[Z])
             yield
+
+    @contextmanager
+    def screened(self, surrogate: LogLikelihood, rates: list[float]) -> Iterator[None]:
+        """Take some reversible steps on a surrogate likelihood. Then each chain keeps them all, or else none."""
+        state, true, conditionals = self.state, self._log_likelihood, list(self.conditionals)
+        changing = [state.log_likelihood, state.units[: MEAN + 1], state.margins, state.inverse_sd, state.whitener]
+        changing += [each.values for each in self.hierarchies]
+        saved, evaluations = [array.copy() for array in changing], self.evaluations
+        self._log_likelihood = surrogate
+        state.log_likelihood[:] = before = self.evaluate(state.units[Z])
+        yield
+        self._log_likelihood, self.evaluations = true, evaluations
+        found = self.evaluate(state.units[Z])
+        with np.errstate(invalid="ignore"):
+            ratio = (found - saved[0] - state.log_likelihood + before)[state.present].sum(axis=0)
+        rejected = ~((ratio > -self.rng.standard_exponential(WIDTH)) & (ratio < np.inf))
+        rates.append(1 - rejected.mean())
+        state.log_likelihood[:] = found
+        for array, values in zip(changing, saved, strict=True):
+            np.copyto(array, values, where=rejected)
+        for position, old in enumerate(conditionals):
+            if old.correlation is not None:
+                correlation = np.where(rejected[:, None, None], old.correlation, self.correlation(position))
+                self.conditionals[position] = replace(old, correlation=correlation)
 
     @property
     def can_temper(self) -> bool:

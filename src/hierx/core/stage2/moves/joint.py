@@ -74,12 +74,15 @@ class Joint(Move):
         self.step_size, self._rates = 0.5, list[float]()
 
     def step(self, chains: ChainState, adapt: float) -> None:
-        steps = [self.step_size * each for each in STEPS]
-        rate = self.run(chains, chains.laplace, self._centre, self._factor, steps)[0]
+        rate = self.walk(chains, STEPS)[0]
         if adapt:
             self._resize(np.exp(adapt * (rate - WANTED_RATE)))
         else:
             self._rates.append(rate)
+
+    def walk(self, chains: ChainState, multiples: Sequence[float]) -> list[float]:
+        steps = [self.step_size * each for each in multiples]
+        return self.run(chains, chains.laplace, self._centre, self._factor, steps)
 
     def _resize(self, factor: float) -> None:
         self.step_size = min(max(self.step_size * factor, 0.02), 1.0)

@@ -74,7 +74,7 @@ class Plateaus(Move):
         self._slopes = [TermProposal(chains, self.joint, [index]) for index in self.indices]
 
     def step(self, chains: ChainState, adapt: float) -> None:
-        rng, slope = chains.rng, self._slopes[chains.sweeps % len(self._slopes)]
+        rng, slope = chains.rng, self._slopes[chains.rng.integers(len(self._slopes))]
         was_on, is_on = ((False, True), (True, False), (True, True))[rng.integers(3)]
         self.joint.begin(chains, slope.flat if was_on else slope.peak)
         current, proposed = self.joint.terms.values[CURRENT], self.joint.terms.values[CURRENT].copy()

@@ -49,9 +49,11 @@ class Profile(Move):
 
     def step(self, chains: ChainState, adapt: float) -> None:
         joint, terms, rng = self.joint, self._terms, chains.rng
+        if chains.sweeps % (1 + self.others.size // 2):  # its cost grows with their number
+            return
         joint.begin(chains, self._held)
         current, proposed = joint.terms.values[CURRENT], joint.terms.values[CURRENT].copy()
-        if chains.sweeps % 2:
+        if rng.random() < 0.6:
             proposed[terms.rows] = terms.draw(True, rng)
             correction = terms.log_density(True, current[terms.rows]) - terms.log_density(True, proposed[terms.rows])
         else:

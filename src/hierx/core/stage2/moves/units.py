@@ -103,7 +103,7 @@ class Jumps(Move):
             self._turns = [turn for turn in turns if turn[0]]
 
     def step(self, chains: ChainState, adapt: float) -> None:
-        self.units.jump(chains, *self._turns[chains.sweeps % len(self._turns)])
+        self.units.jump(chains, *self._turns[chains.rng.integers(len(self._turns))])
 
 
 class SlowUnits(Move):
