@@ -161,7 +161,7 @@ def warfarin(bench):
         "kappa_response": ("kappa_response", 50),
     }
     names = population_terms(typical) | {(ours, "shared"): theirs for ours, (theirs, _) in errors.items()}
-    peer = stan(bench, "warfarin", data, 300, 600, inits=0.1).named(names)
+    peer = stan(bench, "warfarin", data, 300, 2200, inits=0.1).named(names)
     settings = {
         "data": {"unit": ["id"], "events": str(path), "endpoints": {"concentration": 1, "response": 2}},
         "model": {

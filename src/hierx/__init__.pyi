@@ -12,6 +12,7 @@ from .core.contracts.structure import PopulationStructure as PopulationStructure
 from .core.contracts.structure import Residuals as Residuals
 from .core.contracts.terms import Term as Term
 from .core.contracts.terms import main_effect as main_effect
+from .core.contracts.unit import Course as Course
 from .core.contracts.unit import Dose as Dose
 from .core.contracts.unit import Signal as Signal
 from .core.contracts.unit import Unit as Unit

@@ -62,6 +62,11 @@ def read_layout(study: Study, plugin: UnitModel, scenario: Scenario, used: Seque
     dataset = read_dataset(study.data, model, [*used, *filter(None, [scenario.dose_per])])
     for key, reason in dataset.failed.items():
         raise InputError(f"the unit {label(key)!r} cannot be simulated: {reason} Or name it in data.exclude.")
+    if dataset.segments:
+        problem = (
+            f'{dataset.segments.changing[0]} changes within units, which cannot be simulated. Choose "first" or "mean".'
+        )
+        raise study.data.fault("within_unit", problem)
     units, table = [model.read[unit.key] for unit in dataset.units], dataset.covariates
     per_unit = len(scenario.times or ()) * len(model.needs.endpoints)
     if (total := scenario.copies * sum(per_unit or len(unit) for unit in units)) > MAX_SAMPLES:
@@ -78,13 +83,21 @@ def read_layout(study: Study, plugin: UnitModel, scenario: Scenario, used: Seque
     originals = [unit.key for unit in units] * scenario.copies
     if scenario.copies > 1 and dataset.unit_columns:
         units = [
-            replace(unit, key=(f"{copy}-{unit.key[0]}", *unit.key[1:]))
+            replace(
+                unit,
+                key=_copied(unit.key, copy),
+                follows=unit.follows and (_copied(unit.follows[0], copy), unit.follows[1]),
+            )
             for copy in range(1, scenario.copies + 1)
             for unit in units
         ]
         table = pd.concat([table] * scenario.copies, ignore_index=True)
         table[dataset.unit_columns[0]] = pd.Series([unit.key[0] for unit in units], dtype=str)
     return Layout(dataset.unit_columns, units, limits * scenario.copies, table, originals)
+
+
+def _copied(key: tuple[str, ...], copy: int) -> tuple[str, ...]:
+    return f"{copy}-{key[0]}", *key[1:]
 
 
 def _sampled_at(unit: Unit, times: Sequence[float], needs: Needs) -> Unit:
@@ -132,6 +145,7 @@ def _dosed(
                 for dose in timelines[unit.key].doses
             ),
             doses_before=timelines[unit.key].doses_before,
+            follows=timelines[unit.key].follows,
         )
         for unit, factor in zip(units, factors, strict=True)
     ]

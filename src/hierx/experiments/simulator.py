@@ -9,8 +9,11 @@ from hierx.core.contracts.unit import Unit
 from hierx.core.contracts.unit_model import LikelihoodModel, UnitModel
 from hierx.core.messages import FitError, InputError, choices, placed
 from hierx.core.model.model import Model
+from hierx.core.model.segments import series_of
 from hierx.core.numerics.arrays import BoolArray, FloatArray
 from hierx.core.numerics.randomness import generator
+from hierx.core.output.predictor import Predictor
+from hierx.core.population.changing import population_model
 from hierx.core.population.design import build_design
 from hierx.core.population.generative import Series, add_residuals, draw_means
 from hierx.core.study.schema import Study
@@ -52,6 +55,7 @@ class Simulator:
             model = Model(plugin, prepared)
             _ = model.space  # refuses a prior that its parameter cannot have
             design = build_design(study, name, model, layout.covariates)
+        model = population_model(model, design, prepared)
         return cls(model, layout, truth_source(study, model, design, layout, scenario), prepared)
 
     def require_data_for(self, plugin: UnitModel) -> None:
@@ -96,14 +100,17 @@ class Simulator:
             if cause and not rounds_left:
                 raise FitError(cause)
             theta = self.model.space.natural(z)
+            curves = list(Predictor(self.model, self.prepared)(z.T[..., None])) if self.model.is_linked else None
             for index in np.flatnonzero(pending & possible).tolist():
                 try:
-                    units[index], pending[index] = self._observe(index, theta[:, index], rng), False
+                    units[index], pending[index] = self._observe(index, theta[:, index], rng, curves), False
                 except (FitError, InputError) as error:
                     if not rounds_left:
                         raise FitError(str(error)) from None
             if not pending.any():
                 break
+            for series in series_of(self.prepared) if self.model.is_linked else ():
+                pending[series] = pending[series].any()
             redrawn += int(pending.sum())
         return Replicate(terms, z, [units[index] for index in range(size)], 0, redrawn)
 
@@ -136,10 +143,12 @@ class Simulator:
             cause = f"{parameter.name} was {parameter.natural(z[index, unit]):.3g}, outside its stage-1 prior."
         return np.asarray(inside.all(axis=0)), cause
 
-    def _observe(self, index: int, theta: FloatArray, rng: np.random.Generator) -> Unit:
+    def _observe(
+        self, index: int, theta: FloatArray, rng: np.random.Generator, curves: list[FloatArray] | None
+    ) -> Unit:
         """Raises FitError or InputError where the model rules out these parameters, or would refuse the data."""
         unit, seen = self.layout.units[index], self.prepared[index]
-        new = self.model.simulate(theta, seen, rng)
+        new = self.model.simulate(theta, seen, rng, curves[index][:, 0] if curves else None)
         if self.model.needs.response:
             if not np.isfinite(new.values).all():
                 raise FitError(f"the model gave no prediction for the unit {unit.label!r}.")

@@ -16,7 +16,6 @@ from hierx.plugins.kinetics.insulin import plasma_insulin
 from hierx.plugins.kinetics.modes import workspace
 from hierx.plugins.kinetics.ode import OdeModel
 from hierx.plugins.kinetics.schedule import Dosing
-from hierx.plugins.kinetics.timetable import pack
 from hierx.plugins.priors import Normal, Uniform
 from hierx.plugins.refusal import refusal
 
@@ -89,7 +88,7 @@ class InsulinAspart(OdeModel):
     def bind(self, units: Sequence[Unit]) -> Batch:
         if self.solver == "cash_karp":
             return super().bind(units)
-        timetable = pack(self._dosing(()), units, n_channels=1, fixed=True)
+        timetable = self._timetable(units, None, may_fix=True)
         scales = np.array([self.scale / unit.constants["weight"] for unit in units])
         since_end = np.concatenate([unit.times - unit.constants["t_end"] for unit in units])
         return batch_of(plasma_insulin, units, timetable, scales, since_end, workspace(timetable))

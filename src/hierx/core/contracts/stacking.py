@@ -10,10 +10,9 @@ from typing import Any
 
 import numpy as np
 
-from hierx.core.contracts.unit import Unit
+from hierx.core.contracts.unit import SAMPLE_FIELDS, Unit
 from hierx.core.numerics.arrays import FloatArray
 
-SAMPLE_FIELDS = ("times", "values", "endpoints", "lower", "upper", "doses_before")
 DOSE_FIELDS = ("time", "amount", "duration")
 ELEMENTWISE = (np.where, np.clip)
 

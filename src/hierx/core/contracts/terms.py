@@ -24,6 +24,7 @@ class Term:
     scale: float = 1.0  # the original units in one unit of `values`
     centre: float = 0.0  # the original value at which `values` is zero
     parents: tuple[str, ...] = ()  # the terms that this one is an interaction of
+    by_segment: FloatArray | None = None  # [segment, column] for a covariate that changes; `values` are then zero
 
     @classmethod
     def indicator(cls, name: str, holds: "FloatArray | pd.Series") -> "Term":

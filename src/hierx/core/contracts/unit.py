@@ -1,12 +1,14 @@
 """One unit's data: checked once, then read-only."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 
 from hierx.core.numerics.arrays import BoolArray, FloatArray, IntArray
+
+SAMPLE_FIELDS = ("times", "values", "endpoints", "lower", "upper", "doses_before")
 
 
 class Dose(NamedTuple):
@@ -54,6 +56,8 @@ class Unit:
     columns: Mapping[str, FloatArray] = field(default_factory=dict)  # `Needs.columns`
     constants: Mapping[str, float] = field(default_factory=dict)  # `Needs.constants`
     inputs: Mapping[str, Signal] = field(default_factory=dict)  # `Needs.inputs`
+    # On a running clock: the key of the occasion before, whose amounts carry over, and the time when this one begins.
+    follows: tuple[tuple[str, ...], float] | None = None
     # Where each observation was read, for messages. These two never enter a cache key.
     source: str = field(default="the table", compare=False)
     rows: IntArray | None = field(default=None, compare=False)
@@ -87,6 +91,15 @@ class Unit:
 
     def take(self, observations: BoolArray | IntArray) -> Self:
         """The same unit with only these observations."""
-        names = ("times", "values", "endpoints", "lower", "upper", "doses_before", "rows")
+        names = (*SAMPLE_FIELDS, "rows")
         arrays = {name: array[observations] for name in names if (array := getattr(self, name)) is not None}
         return replace(self, columns={name: column[observations] for name, column in self.columns.items()}, **arrays)
+
+
+class Course(NamedTuple):
+    """One person's timeline, in segments that each have their own parameters."""
+
+    unit: Unit  # all the samples and doses, in order of time
+    starts: FloatArray  # when each segment begins; the first at −inf
+    segments: IntArray  # each sample's
+    constants: Sequence[Mapping[str, float]]  # each segment's

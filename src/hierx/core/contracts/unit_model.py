@@ -14,7 +14,7 @@ from hierx.core.contracts.parameter import Derived, Parameter
 from hierx.core.contracts.plugin import Plugin
 from hierx.core.contracts.prior import AnyPrior, Prior
 from hierx.core.contracts.registry import by_kind
-from hierx.core.contracts.unit import Unit
+from hierx.core.contracts.unit import Course, Unit
 from hierx.core.messages import InputError
 from hierx.core.numerics.arrays import FloatArray
 
@@ -120,6 +120,25 @@ class UnitModel(Plugin):
         A LikelihoodModel returns log likelihoods [unit, row]. The engine is done with a result before its next
         call, so the function may reuse a buffer. Rows outside the priors' support may hold any value.
         """
+
+    def bind_segments(self, courses: Sequence[Course]) -> Batch:
+        """As `bind`, where parameters change through time: theta has an entry for each segment of each course.
+
+        A LikelihoodModel returns [segment, row]. This default takes each segment alone, so a model with doses or
+        measured inputs must override it, and carry its state over.
+        """
+        parts = [each.unit.take(each.segments == place) for each in courses for place in range(each.starts.size)]
+        sampled = np.flatnonzero([len(each) for each in parts])
+        batch = self.bind([parts[each] for each in sampled])
+        if isinstance(self, CurveModel):
+            return lambda theta: batch(theta[sampled])
+
+        def by_segment(theta: FloatArray) -> FloatArray:
+            result = np.zeros((len(theta), theta.shape[2]))
+            result[sampled] = batch(theta[sampled])
+            return result
+
+        return by_segment
 
 
 class CurveModel(UnitModel):

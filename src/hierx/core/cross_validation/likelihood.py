@@ -47,13 +47,17 @@ class FoldLikelihood:
         self.held = np.flatnonzero(chains.modelled & ~chains.has_residual)
         self.nuisance = (~chains.modelled).astype(float)
         self._bound: dict[int, LogLikelihood] = {}
+        self._earlier = {unit: own[:place] for own in cohort.series for place, unit in enumerate(own)}
         self._z = z if is_joint_model else None
         if cohort.model.has_likelihood:
             log_likelihood = cohort.bind_likelihood(np.arange(len(cohort)))
             starts = np.linspace(0, z.shape[2] - WIDTH, 4).astype(int)
             visited = [np.ascontiguousarray(z[..., start : start + WIDTH]) for start in starts]
             self._laplace = fit_laplace(
-                lambda rows: log_likelihood(rows, self.nuisance), visited, 0.02 * chains.starts.std(axis=2), self.free
+                lambda _, rows: log_likelihood(rows, self.nuisance),
+                visited,
+                0.02 * chains.starts.std(axis=2),
+                self.free,
             )
         self.candidates = CANDIDATES if cohort.model.has_likelihood else STORED_CANDIDATES
         self._fitted: dict[int, Mixture] = {}
@@ -73,23 +77,30 @@ class FoldLikelihood:
 
     def estimate(self, predictive: Predictive, keep_current: bool) -> FloatArray:
         """The log estimate, [state]. It puts the fold's units back into `predictive`."""
-        members = list(predictive.planes)
+        members = sorted(predictive.planes, key=lambda unit: len(self._earlier[unit]))
+        paths: dict[int, FloatArray] = {}
         n_paths = 1 if len(members) == 1 else PATHS
         total = np.zeros((n_paths, predictive.states.inverse_sd.shape[1]))
         for unit in members:
             moments = predictive.moments(unit, n_paths)
-            z, log_weight = self._candidates(unit, predictive.planes[unit][Z], moments, keep_current)
+            z, log_weight = self._candidates(unit, predictive.planes[unit][Z], moments, keep_current, paths)
             log_weight += predictive.log_density(*moments, z, self.varying)
             total += log_sum_exp(log_weight, axis=0) - np.log(len(log_weight))
             if unit != members[-1]:
                 chosen = np.argmax(log_weight + self.rng.gumbel(size=log_weight.shape), axis=0)
                 chosen[0] *= not keep_current
-                predictive.add(unit, np.take_along_axis(z, chosen[None, None], axis=1)[:, 0])
+                paths[unit] = np.take_along_axis(z, chosen[None, None], axis=1)
+                predictive.add(unit, paths[unit][:, 0])
         estimate: FloatArray = log_sum_exp(total, axis=0) - np.log(n_paths)
         return estimate
 
     def _candidates(
-        self, unit: int, current: FloatArray, moments: tuple[FloatArray, FloatArray], keep_current: bool
+        self,
+        unit: int,
+        current: FloatArray,
+        moments: tuple[FloatArray, FloatArray],
+        keep_current: bool,
+        paths: dict[int, FloatArray],
     ) -> tuple[FloatArray, FloatArray]:
         """z[parameter, candidate, path, state], and log (likelihood × nuisance prior / the density drawn from)."""
         model, (n_params, n_paths, n_states) = self.cohort.model, moments[0].shape
@@ -127,8 +138,10 @@ class FoldLikelihood:
                 0.5 * (np.exp(proposal.log_density(rows[self.free])) + guided.ravel() * peak_density(self.free.size))
             )
         if unit not in self._bound:
-            self._bound[unit] = self.cohort.bind_likelihood(np.array([unit]))
-        return z, np.fmax(self._bound[unit](rows[None], self.nuisance)[0] - log_density, -np.inf).reshape(z.shape[1:])
+            self._bound[unit] = self.cohort.bind_likelihood(np.array([*self._earlier[unit], unit]))
+        earlier = [np.broadcast_to(paths[each], z.shape).reshape(rows.shape) for each in self._earlier[unit]]
+        found = self._bound[unit](np.array([*earlier, rows]) if earlier else rows[None], self.nuisance)[-1]
+        return z, np.fmax(found - log_density, -np.inf).reshape(z.shape[1:])
 
 
 @allocating

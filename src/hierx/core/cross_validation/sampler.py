@@ -66,7 +66,11 @@ class FoldSampler:
         capacity = int(np.clip(BATCH_VALUES / self.chains.state.units[0].size, 16, BATCH))
         self._recorder = Recorder(self.chains, capacity, self.thinning)
         self.likelihood = FoldLikelihood(
-            self.chains.cohort if self.is_joint_model else cohort, self.chains, scoring.z, self.is_joint_model, self.rng
+            self.chains.cohort if self.is_joint_model else replace(cohort, variant=None),
+            self.chains,
+            scoring.z,
+            self.is_joint_model,
+            self.rng,
         )
 
     @cached_property

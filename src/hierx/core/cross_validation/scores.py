@@ -26,6 +26,12 @@ MAX_PARETO_K = 0.45  # above a half, the weights have no variance, and their rep
 def reweight_folds(scoring: Scoring, groups: list[IntArray]) -> Part:
     """Every fold, with a score if the full fit can give one."""
     started, folds = time.process_time(), [Fold(units) for units in groups]
+    fold_of = {unit: number for number, units in enumerate(groups) for unit in units.tolist()}
+    if any(len({fold_of[unit] for unit in own}) > 1 for own in scoring.cohort.coarsened(scoring.scheme.version).series):
+        raise FitError(
+            "amounts carry over between a person's occasions, so one cannot be left out alone. Set `leave_out` to the "
+            "person's column."
+        )
     if not scoring.options.refit and scoring.is_joint_model:
         sampler = FoldSampler(scoring, "full")
         _reweight(sampler, folds, scoring.options.score_error)
@@ -97,7 +103,7 @@ def _refit(scoring: Scoring, sampler: FoldSampler, fold: Fold) -> LogEstimate:
 
 def _finished(scoring: Scoring, sampler: FoldSampler, fold: Fold, score: LogEstimate, route: str) -> Fold:
     """The fold with its p-values, and without its evidence."""
-    parameters = [each for each in sampler.chains.design.parameters if not each.shared]
+    parameters = [each for each in sampler.chains.design.parameters if not (each.shared or each.effect)]
     names, indices = [each.name for each in parameters], [each.index for each in parameters]
     p_values: list[dict[str, float]] = []
     for unit, predicted in zip(fold.units.tolist(), fold.predictive(score.value, sampler.rng), strict=True):

@@ -1,6 +1,7 @@
 """Read a study's tables into the units that one model needs."""
 
 from collections.abc import Sequence
+from functools import partial
 
 import numpy as np
 
@@ -65,7 +66,9 @@ def read_dataset(settings: DataSettings, model: Model, used: Sequence[str] = ())
     kept &= sampled
 
     history: IntArray = np.arange(kept.size)
-    timeline = Timeline([], np.zeros_like(history), np.zeros_like(history), np.zeros_like(rows))
+    timeline = Timeline(
+        [], np.zeros_like(history), np.zeros_like(history), np.zeros_like(rows), np.full(kept.size, np.nan)
+    )
     if needs.doses and is_events:
         doses = read_doses(table, needs, evid, times)
         timeline = build_timeline(table, units, doses, units.of_row[rows], times[rows], rows)
@@ -82,6 +85,10 @@ def read_dataset(settings: DataSettings, model: Model, used: Sequence[str] = ())
         role: covariates.require(settings.columns.get(role, role), "the model", numeric=True).to_numpy()
         for role in needs.constants
     }
+    for name in covariates.changing():
+        raise settings.fault(
+            "within_unit", f'the model takes one {name} for each unit. Choose "first" or "mean" for it.'
+        )
     for name in used:
         covariates.require(name)
     parts = Parts(table, units, rows, times, samples, inputs, constants, history, timeline)
@@ -96,7 +103,8 @@ def read_dataset(settings: DataSettings, model: Model, used: Sequence[str] = ())
         title = f"{each.title} ({each.setting})" if each.title in fates else each.title
         fates[title] = column_fates(each, needs, covariates.columns, frame.columns)
     notes, warnings = remarks.sentences(), tuple(remarks.warnings)
-    return Dataset(units.columns, tuple(prepared.values()), frame, notes, warnings, failed, fates)
+    segments = covariates.segments(np.array(list(prepared)), frame)
+    return Dataset(units.columns, tuple(prepared.values()), frame, notes, warnings, failed, fates, segments)
 
 
 def _has_clock(needs: Needs) -> bool:
@@ -235,9 +243,22 @@ def _covariate_sources(
     is_events = table.settings.events is not None
     columns = column_roles(table, needs)
     table.remarks.notes.insert(0, f"Columns read from {table.title}: {listed(columns, 30)}.")
-    sources = [Source(table, units, np.arange(kept.size), columns, None if is_events else times)]
+    clock = partial(_clock, table, table, needs)
+    sources = [Source(table, units, np.arange(kept.size), columns, clock, None if is_events else times)]
     if side := tables.get("covariates"):
         groups = _keyed(side, set())
         side_times = sortable_times(side, column) if (column := side.role("time")) else None
-        sources.insert(0, Source(side, groups, join(units, kept, side, groups), (), side_times))
+        sources.insert(
+            0,
+            Source(side, groups, join(units, kept, side, groups), (), partial(_clock, side, table, needs), side_times),
+        )
     return sources
+
+
+def _clock(table: Table, samples: Table, needs: Needs, needed: BoolArray) -> FloatArray:
+    """When each value of a covariate that changes was recorded."""
+    if not _has_clock(needs):
+        raise table.settings.fault("within_unit", 'the model has no time. Make each row a unit, or choose "mean".')
+    if table is not samples and samples.elapsed is not None:
+        raise table.settings.fault("within_unit", "beside dates, put a covariate that changes in the samples' table.")
+    return _times(table, needed)

@@ -54,7 +54,7 @@ Source = Annotated[
 Label = Annotated[str, BeforeValidator(_number_as_text, json_schema_input_type=str | float)]
 Labels = Annotated[list[Label], BeforeValidator(_listed, json_schema_input_type=str | float | list[str | float])]
 MissingRule = Literal["error", "impute", "drop"]
-WithinRule = Literal["error", "first", "mean"]
+WithinRule = Literal["error", "first", "mean", "carry_forward", "carry_back"]
 
 
 class Log(Settings):

@@ -14,7 +14,7 @@ from hierx.core.contracts.unit import Unit
 from hierx.core.contracts.unit_model import Batch, CurveModel, DrawsModel, LikelihoodModel, UnitModel
 from hierx.core.messages import InputError, choices
 from hierx.core.model.space import Space
-from hierx.core.numerics.arrays import FloatArray
+from hierx.core.numerics.arrays import FloatArray, IntArray
 from hierx.core.numerics.spread import rounded
 
 
@@ -23,6 +23,8 @@ class Model:
 
     Methods take `theta` as (n_rows, n_free) on the natural scale. Default priors take their scale from `units`.
     """
+
+    is_linked = False  # whether a unit's likelihood also depends on earlier occasions' parameters
 
     def __init__(self, plugin: UnitModel, units: Sequence[Unit] = ()) -> None:
         self.plugin = plugin
@@ -74,6 +76,11 @@ class Model:
     @cached_property
     def space(self) -> Space:
         return Space(self.parameters)
+
+    @property
+    def curve_indices(self) -> IntArray:
+        """The parameters on which the predictions depend."""
+        return np.flatnonzero([name not in self.error_names for name in self.names])
 
     @property
     def has_curve(self) -> bool:
@@ -152,37 +159,43 @@ class Model:
                 result[:, own] = error.log_cdf(unit.values[own], predicted[:, own], whole[:, place])
         return result
 
-    def sample(self, theta: FloatArray, unit: Unit, rng: np.random.Generator) -> FloatArray:
-        """Simulated observations, (n_rows, n_obs), for a model with a curve."""
-        result, whole = np.array(self.predict(theta, unit)), self.complete(theta)
+    def sample(
+        self, theta: FloatArray, unit: Unit, rng: np.random.Generator, curves: FloatArray | None = None
+    ) -> FloatArray:
+        """Simulated observations, (n_rows, n_obs), around these `curves` or else the unit's own."""
+        result, whole = np.array(self.predict(theta, unit) if curves is None else curves), self.complete(theta)
         for endpoint, (error, place) in enumerate(self.errors):
             own = unit.endpoints == endpoint
             with np.errstate(all="ignore"):
                 result[:, own] = error.sample(result[:, own], whole[:, place], rng)
         return result
 
-    def simulate(self, theta: FloatArray, unit: Unit, rng: np.random.Generator) -> Unit:
+    def simulate(
+        self, theta: FloatArray, unit: Unit, rng: np.random.Generator, curve: FloatArray | None = None
+    ) -> Unit:
         """The unit with new, uncensored data, drawn at one row of parameters, (n_free,)."""
         if isinstance(self.plugin, LikelihoodModel):
             return self.plugin.simulate(self.complete(theta[None])[0], unit, rng)
         measured = np.full(len(unit), np.nan)
-        return replace(unit, values=self.sample(theta[None], unit, rng)[0], lower=measured, upper=measured)
+        return replace(
+            unit,
+            values=self.sample(theta[None], unit, rng, None if curve is None else curve[None])[0],
+            lower=measured,
+            upper=measured,
+        )
 
     def bind(self, units: Sequence[Unit]) -> Batch:
         """The one likelihood entry point: theta[unit, parameter, row] → log likelihood [unit, row].
 
         The number of rows is a multiple of eight. NaN marks a row that is impossible or whose solve failed.
         """
-        batch = self.plugin.bind(units)
+        curves = self.bind_curves(units)
         if not self.has_curve:
-            return lambda theta: batch(self.complete(theta))
-        batch, errors = _remembering(batch) if self.shared else batch, self.bind_errors(units)
-
-        def log_likelihood(theta: FloatArray) -> FloatArray:
-            whole = self.complete(theta)
-            return errors(batch(whole[:, self._own].copy()), whole)
-
-        return log_likelihood
+            return curves
+        errors = self.bind_errors(units)
+        if self.shared:
+            curves = _remembering(curves, self.curve_indices)
+        return lambda theta: errors(curves(theta), self.complete(theta))
 
     def bind_curves(self, units: Sequence[Unit]) -> Batch:
         """As `bind`, for the predictions [observation, row]. With no curve, the log likelihood stands for one."""
@@ -212,15 +225,14 @@ class Model:
         return log_likelihood
 
 
-def _remembering(batch: Batch) -> Batch:
+def _remembering(batch: Batch, used: IntArray) -> Batch:
     """A call that changes only the error parameters needs no new curves."""
-    last: FloatArray = np.empty(0)
-    result = last
+    last, result = b"", np.empty((0, 0))
 
     def remembered(theta: FloatArray) -> FloatArray:
         nonlocal last, result
-        if theta.shape != last.shape or theta.tobytes() != last.tobytes():
-            result, last = batch(theta), theta
+        if (given := theta.take(used, axis=1).tobytes()) != last:
+            result, last = batch(theta), given  # type: ignore[assignment]
         return result
 
     return remembered

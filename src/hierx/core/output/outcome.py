@@ -7,7 +7,7 @@ from typing import Any
 import pandas as pd
 
 from hierx.core.cross_validation.parts import Validation
-from hierx.core.data.dataset import Dataset
+from hierx.core.data.dataset import Dataset, Segments
 from hierx.core.population.design import Design
 from hierx.core.stage2.cohort import Cohort
 from hierx.core.stage2.fit import FitSettings, PopulationFit
@@ -27,6 +27,7 @@ class Analysis:
     keys: list[str]  # in the store
     reused: int
     seconds: float  # of CPU, for the units that were not reused
+    segments: Segments | None  # of the cohort's units
 
 
 @dataclass(frozen=True, eq=False)

@@ -26,15 +26,15 @@ class Predictor:
 
     def __call__(self, *blocks: FloatArray) -> Iterator[FloatArray]:
         """From blocks of rows, each z[unit, parameter, row], each unit's predictions [observation, row] in turn."""
-        n_rows, n_own = sum(z.shape[2] for z in blocks), len(self.model.plugin.parameters())
+        n_rows, size = sum(z.shape[2] for z in blocks), len(self.units) if self.model.is_linked else UNITS_PER_BATCH
         padding = np.arange(n_rows + -n_rows % WIDTH).clip(max=n_rows - 1)
-        for start in range(0, len(self.units), UNITS_PER_BATCH):
-            part = slice(start, start + UNITS_PER_BATCH)
-            batch = self._bound.get(start) or self.model.plugin.bind(self.units[part])
+        for start in range(0, len(self.units), size):
+            part = slice(start, start + size)
+            batch = self._bound.get(start) or self.model.bind_curves(self.units[part])
             if start < UNITS_KEPT:
                 self._bound[start] = batch
             theta = natural(self.model, np.concatenate([z[part] for z in blocks], axis=2))
-            own = np.ascontiguousarray(self.model.complete(theta)[:, :n_own].take(padding, axis=2), dtype=float)
+            own = np.ascontiguousarray(theta.take(padding, axis=2), dtype=float)
             with np.errstate(all="ignore"):
                 predicted = batch(own)[:, :n_rows].copy()
             yield from np.split(predicted, np.cumsum([len(unit) for unit in self.units[part]])[:-1])

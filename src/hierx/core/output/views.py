@@ -42,7 +42,7 @@ class View:
     @property
     def cohort_key(self) -> tuple[str, ...]:
         """The same for views of one model and the same units."""
-        return tuple(self.analysis.keys)
+        return (*self.analysis.keys, *[self.name] * bool(self.analysis.cohort.variant))
 
     def band_draws(self) -> FloatArray:
         """Enough of z for a 95% band, and no copy. An odd stride takes from every chain."""

@@ -9,6 +9,7 @@ import pandas as pd
 from hierx.core.contracts.prior import Prior
 from hierx.core.contracts.registry import installed
 from hierx.core.contracts.structure import PopulationStructure
+from hierx.core.data.dataset import Segments
 from hierx.core.messages import InputError, choices, placed
 from hierx.core.model.model import Model
 from hierx.core.numerics.arrays import FloatArray, IntArray
@@ -31,6 +32,7 @@ class ParameterDesign:
     sd_prior: Prior
     regression: Regression
     effect_range: float
+    effect: str = ""  # where it is the coefficient of a covariate that changes: that term of the parameter `name`
 
     @property
     def shared(self) -> bool:
@@ -49,11 +51,18 @@ class ParameterDesign:
 class Design:
     name: str
     parameters: tuple[ParameterDesign, ...]
+    segment_starts: tuple[FloatArray, ...] = ()  # for each unit, where its covariates change
 
     @property
     def pinned(self) -> list[str]:
         """The parameters that have no residual, so that units share their values."""
         return [each.name for each in self.parameters if not each.residual]
+
+    @property
+    def changing(self) -> list[str]:
+        """The covariates that change within units."""
+        terms = (term for each in self.parameters for term in (*each.regression.terms, *dict(each.regression.fixed)))
+        return list(dict.fromkeys(term.name for term in terms if term.by_segment is not None))
 
     @property
     def size(self) -> int:
@@ -74,7 +83,12 @@ class Design:
 
 
 def build_design(
-    study: Study, name: str, model: Model, table: pd.DataFrame, spreads: FloatArray | None = None
+    study: Study,
+    name: str,
+    model: Model,
+    table: pd.DataFrame,
+    spreads: FloatArray | None = None,
+    segments: Segments | None = None,
 ) -> Design:
     """`table` is the units' covariates, and spreads[parameter] scales the default hyperpriors.
 
@@ -99,7 +113,7 @@ def build_design(
         spread = 1.0 if spreads is None else float(spreads[index])
         if parameter.name in varying:
             with placed(f"populations.{name}"):
-                designs.append(_parameter_design(study, name, model, index, table, spread))
+                designs.append(_parameter_design(study, name, model, index, table, spread, segments))
         elif parameter.name in model.shared:
             mean, sd = model.usual_range(index)
             none = regression(table, [], [], Hyperprior(), 1.0, 1.0)
@@ -108,7 +122,8 @@ def build_design(
             )
     if not designs:
         raise InputError(f"populations.{name}: the model has only nuisance parameters. Name one under `parameters`.")
-    design = Design(name, tuple(designs))
+    starts = np.split(segments.starts, np.flatnonzero(np.isinf(segments.starts))[1:]) if segments else ()
+    design = Design(name, tuple(designs), tuple(starts))
     with placed(f"populations.{name}"):
         for structure, governed in design.by_structure():  # lets a structure refuse its parameters before any sampling
             structure.draw(tuple(each.name for each in governed), 1, {}, np.random.default_rng(0))
@@ -160,14 +175,18 @@ def needs_spreads(study: Study, name: str, model: Model) -> bool:
     return False
 
 
-def _half_normal(scale: float) -> Prior:
-    prior = installed().find(Prior.hook, "half_normal").model_validate({"scale": scale})
+def prior_of(kind: str, **settings: float) -> Prior:
+    prior = installed().find(Prior.hook, kind).model_validate(settings)
     assert isinstance(prior, Prior)
     return prior
 
 
+def _half_normal(scale: float) -> Prior:
+    return prior_of("half_normal", scale=scale)
+
+
 def _parameter_design(
-    study: Study, name: str, model: Model, index: int, table: pd.DataFrame, spread: float
+    study: Study, name: str, model: Model, index: int, table: pd.DataFrame, spread: float, segments: Segments | None
 ) -> ParameterDesign:
     parameter, population = model.parameters[index], study.populations[name]
     own = population.parameters.get(parameter.name, ParameterSettings())
@@ -177,7 +196,11 @@ def _parameter_design(
         study.covariates[group] for group in dict.fromkeys(population.select if own.select is None else own.select)
     ]
     effect_range = (stated.effect_range or 2 * spread) if groups else np.nan
-    columns = regression(table, population.include.get(parameter.name, []), groups, stated, effect_range, spread)
+    columns = regression(
+        table, population.include.get(parameter.name, []), groups, stated, effect_range, spread, segments
+    )
+    for column in set(structure.columns()) & set(segments.changing if segments else ()):
+        raise InputError(f"{column!r} changes within units, so it cannot group them. Add it to data.unit.")
     levels = {level: pd.factorize(np.asarray(group))[0] for level, group in structure.groups(table).items()}
     _refuse_confounded(levels, structure.residual)
     return ParameterDesign(

@@ -9,6 +9,7 @@ from scipy.special import gammaln
 
 from hierx.core.contracts.selection_prior import SelectionPrior
 from hierx.core.contracts.terms import Term, main_effect
+from hierx.core.data.dataset import Segments
 from hierx.core.messages import InputError
 from hierx.core.numerics.arrays import BoolArray, FloatArray, log_sum_exp
 from hierx.core.numerics.spread import rounded
@@ -68,13 +69,27 @@ def regression(
     stated: Hyperprior,
     effect_range: float,
     spread: float,
+    segments: Segments | None = None,
 ) -> Regression:
+    def source(columns: Sequence[str]) -> pd.DataFrame:
+        return segments.table if segments and set(columns) & set(segments.changing) else table
+
+    def placed(term: Term) -> Term:
+        """A term of the segments is zero for their units, unless it is constant within each."""
+        if not segments or len(term.values) == len(table):
+            return term
+        firsts = term.values[np.isinf(segments.starts)]
+        if (firsts[segments.owners] == term.values).all():
+            return replace(term, values=firsts)
+        return replace(term, values=0 * firsts, by_segment=term.values)
+
     offset, always, fixed, priors = np.zeros(len(table)), [], [], []
     for each in included:
-        term = _included_term(table[each.column], each)
+        found = _included_term(source([each.column])[each.column], each)
+        term = placed(found)
         if each.coefficient is None:
             always.append(term)
-            own = [_coefficient_prior(stated, *pair, spread) for pair in zip(term.labels, term.values.T, strict=True)]
+            own = [_coefficient_prior(stated, *pair, spread) for pair in zip(term.labels, found.values.T, strict=True)]
             offset += term.values @ [mean for mean, _ in own]
             priors += own
         elif len(term.labels) > 1:
@@ -87,8 +102,14 @@ def regression(
             offset += term.values[:, 0] * each.coefficient
     tables = []
     for group in groups:
-        terms = group.prior.terms(table[group.columns])
+        terms = [placed(each) for each in group.prior.terms(source(group.columns)[group.columns])]
         tables.append(tabulate(group.prior, terms))
+        for term in (each for each in terms if each.by_segment is not None):
+            if len(term.labels) > 1 or np.ptp(tables[-1].log_prior) > 1e-9:
+                raise InputError(
+                    f"{term.name!r} changes within units. To be selected it must be a number or have two levels, in a "
+                    "group in which every subset is equally likely. Give it a group of its own, or `include` it."
+                )
         priors += [(0.0, group.prior.coefficient_sd(term, effect_range)) for term in terms for _ in term.labels]
     mean, sd = np.array(priors, dtype=float).reshape(-1, 2).T.copy()
     result = Regression(always, fixed, tables, mean, sd, offset)

@@ -7,6 +7,7 @@ from hierx.core.data.dataset import Dataset
 from hierx.core.data.read import read_dataset
 from hierx.core.messages import InputError, placed
 from hierx.core.model.model import Model
+from hierx.core.model.segments import carries_state
 from hierx.core.output.columns import refuse_clashing_columns
 from hierx.core.population.design import Design, build_design, refuse_idle_hyperpriors
 from hierx.core.population.folds import make_folds
@@ -31,13 +32,16 @@ class Plan:
     def design(self, population: str) -> Design:
         """With placeholders for the hyperpriors that take their scale from the units' estimates."""
         method = self.study.populations[population].method
-        return build_design(self.study, population, self.stages[method].model, self.datasets[method].covariates)
+        model, dataset = self.stages[method].model, self.datasets[method]
+        return build_design(self.study, population, model, dataset.covariates, None, dataset.segments)
 
     def uses_stage1(self, population: str) -> bool:
         """If not, its fit starts from the population. Errors for each unit need stage 1's view of their long tails."""
         method, rule = self.study.populations[population].method, self.fit_settings(population).rule
         model, design = self.stages[method].model, self.design(population)
         own_errors = set(model.error_names) - {each.name for each in design.parameters if each.shared}
+        if design.changing:
+            return False
         if own_errors or rule.approximation or not (rule.exact and model.has_likelihood):
             return True
         return not exact_reason(model, design, self.datasets[method].units)
@@ -77,6 +81,11 @@ def check_population(plan: Plan, name: str) -> Design:
     model, rule = plan.stages[method].model, settings.rule
     if plan.study.cross_validation:
         make_folds(plan.study, plan.datasets[method].covariates)
+        segments = plan.datasets[method].segments
+        for column in set(plan.study.cross_validation.columns) & set(segments.changing if segments else ()):
+            raise InputError(f"cross_validation.leave_out: {column!r} changes within units. Add it to data.unit.")
+    if design.changing:
+        _check_changing(name, design, model, settings)
     pinned = [each for each in design.pinned if each not in model.shared or rule.approximation != "point"]
     if not model.has_likelihood and rule.approximation != "normal" and (pinned or not rule.pooled):
         raise InputError(
@@ -90,6 +99,20 @@ def check_population(plan: Plan, name: str) -> Design:
             f'Use "auto" or "exact"{remedy}.'
         )
     return design
+
+
+def _check_changing(name: str, design: Design, model: Model, settings: FitSettings) -> None:
+    has_state = model.needs.doses or model.needs.inputs
+    if not model.has_likelihood or (has_state and not carries_state(model.plugin)):
+        cause = f"the model {model.plugin.kind!r} cannot change its parameters through time"
+    elif settings.rule.approximation or not settings.rule.exact:
+        cause = f'update = "{settings.update}" cannot follow that'
+    else:
+        return
+    raise InputError(
+        f"populations.{name}: {design.changing[0]!r} changes within units, and {cause}. Under [data], choose "
+        '"first" or "mean" for `within_unit`.'
+    )
 
 
 def _refuse_unfair_ranking(plan: Plan, designs: Mapping[str, Design]) -> None:

@@ -14,6 +14,7 @@ from hierx.core.messages import FitError, InputError
 from hierx.core.model.spreads import spreads
 from hierx.core.output.failure import Failure
 from hierx.core.output.outcome import Analysis, FittedPopulation, Outcome
+from hierx.core.population.changing import population_model
 from hierx.core.population.design import build_design, needs_spreads
 from hierx.core.population.folds import make_folds
 from hierx.core.run import guarded
@@ -99,7 +100,15 @@ class Runner:
         cohort = Cohort(self.plan.stages[name], [dataset.units[unit] for unit in good], fits, Shelf(self.store, keys))
         covariates = dataset.covariates.iloc[good].reset_index(drop=True)
         return Analysis(
-            self.plan.study.label(name), dataset, cohort, covariates, failed, keys, len(fits) - fresh, seconds
+            self.plan.study.label(name),
+            dataset,
+            cohort,
+            covariates,
+            failed,
+            keys,
+            len(fits) - fresh,
+            seconds,
+            dataset.segments and dataset.segments.of(good),
         )
 
     def _analyse(self, name: str) -> Analysis:
@@ -155,7 +164,9 @@ class Runner:
             found = None
             if cohort.units and needs_spreads(study, name, cohort.model):
                 found = self._once(f"spreads-{fingerprint(analysis.keys)}", spreads, cohort.model, cohort.units)
-            design = build_design(study, name, cohort.model, analysis.covariates, found)
+            design = build_design(study, name, cohort.model, analysis.covariates, found, analysis.segments)
+        if (model := population_model(cohort.model, design, cohort.units)) is not cohort.model:
+            analysis = replace(analysis, cohort=(cohort := replace(cohort, variant=model)))
         # Equal structures differ in effect by which parameters they govern together.
         governed = [[each.name for each in together] for _, together in design.by_structure()]
         starts = bool(cohort.fits), len(cohort.model.versions())

@@ -1,7 +1,7 @@
 """Eight chains in lock-step. A sweep is a list of moves."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -42,7 +42,7 @@ class Scheme:
 
 class Chains(ChainState):
     def __init__(self, cohort: Cohort, design: Design, scheme: Scheme, rng: np.random.Generator) -> None:
-        cohort = cohort.coarsened(scheme.version) if scheme.exact else cohort
+        cohort = cohort.coarsened(scheme.version) if scheme.exact else replace(cohort, variant=None)
         stored = [fit.thinned[:, :32] for fit in cohort.fits]
         super().__init__(
             cohort, design, np.array(stored) if stored else population_start(cohort, design, rng), scheme.exact, rng
@@ -70,7 +70,12 @@ class Chains(ChainState):
         flat = [each for each in self.hierarchies if each.is_flat]
         others = [each for each in self.hierarchies if not each.is_flat]
         self._joint = Joint(self, flat) if flat else None
-        return [*moves, Gibbs(), *([NonCentred(others)] if others else []), *([self._joint] if self._joint else [])]
+        return [
+            *moves,
+            Gibbs(),
+            *([NonCentred(others, self.leaders)] if others else []),
+            *([self._joint] if self._joint else []),
+        ]
 
     def _insert(self, move: Move) -> None:
         self.moves.insert(len(self.moves) - bool(self.latent), move)

@@ -9,6 +9,7 @@ import numpy as np
 from hierx.core.contracts.unit import Unit
 from hierx.core.contracts.unit_model import Batch
 from hierx.core.model.model import Model
+from hierx.core.model.segments import series_of
 from hierx.core.numerics.arrays import FloatArray, IntArray
 from hierx.core.numerics.summary import MEDIAN
 from hierx.core.stage1.fit import Stage1, UnitFit
@@ -23,10 +24,16 @@ class Cohort:
     fits: Sequence[UnitFit]  # empty where the fit starts from the population
     stored: Callable[[int, int], Pool | None]  # by unit and doubling, where 0 is the base pool
     drawn: dict[tuple[int, int], Pool] = field(default_factory=dict)  # made here, for the driver to store
+    variant: Model | None = None  # where a population's model differs from that of a unit alone
 
     @property
     def model(self) -> Model:
-        return self.stage1.model
+        return self.variant or self.stage1.model
+
+    @cached_property
+    def series(self) -> list[list[int]]:
+        """The runs of units whose likelihoods are linked. Most often each unit stands alone."""
+        return series_of(self.units) if self.model.is_linked else [[unit] for unit in range(len(self))]
 
     def __len__(self) -> int:
         return len(self.units)
@@ -34,7 +41,7 @@ class Cohort:
     def coarsened(self, version: int) -> "Cohort":
         """With one of the model's `versions`."""
         model = self.model.versions()[version]
-        return self if model is self.model else replace(self, stage1=replace(self.stage1, model=model))
+        return self if model is self.model else replace(self, variant=model)
 
     def medians(self) -> FloatArray:
         """The stage-1 medians of z: [unit, parameter]."""
@@ -58,7 +65,7 @@ class Cohort:
         """
         own = [self.units[unit] for unit in units]
         whole = self._with_priors(self._log_likelihood if units.size == len(self) else self.model.bind(own))
-        if not self.model.plugin.thread_safe or units.size == 1:
+        if not self.model.plugin.thread_safe or units.size == 1 or self.model.is_linked:
             return whole
         return Threaded(whole, lambda part: self._with_priors(self.model.bind(own[part])))
 
@@ -78,4 +85,4 @@ class Cohort:
 
     def __reduce__(self) -> tuple[type, tuple[object, ...]]:
         """A worker binds the likelihood anew."""
-        return type(self), (self.stage1, self.units, self.fits, self.stored)
+        return type(self), (self.stage1, self.units, self.fits, self.stored, {}, self.variant)

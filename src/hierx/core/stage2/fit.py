@@ -7,7 +7,9 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from hierx.core.contracts.unit import Unit
+from hierx.core.messages import listed
 from hierx.core.model.model import Model
+from hierx.core.model.segments import carries_state
 from hierx.core.numerics import diagnostics
 from hierx.core.numerics.arrays import FloatArray, IntArray
 from hierx.core.numerics.lanes import WIDTH
@@ -18,7 +20,7 @@ from hierx.core.stage2.chains import PROPOSALS, Chains, Scheme
 from hierx.core.stage2.checks import repair
 from hierx.core.stage2.checks.pools import PoolChecks, check_pools
 from hierx.core.stage2.checks.precision import PRECISION, Precision, measure, measure_effects, within_chain_shortfall
-from hierx.core.stage2.checks.solver import is_too_coarse
+from hierx.core.stage2.checks.solver import carries_over, is_too_coarse
 from hierx.core.stage2.cohort import Cohort
 from hierx.core.stage2.shortcuts import simplified
 from hierx.core.stage2.trace import Draws, Trace
@@ -72,6 +74,10 @@ def exact_reason(model: Model, design: Design, units: Sequence[Unit]) -> str:
     """Why no pools could serve this population, if none could."""
     if design.pinned:
         return f"units share {', '.join(design.pinned)}, which stored draws cannot do"
+    if design.changing:
+        return f"{listed(design.changing)} changes within units"
+    if carries_state(model.plugin) and any(unit.follows for unit in units):
+        return "amounts may carry over between occasions"
     if any(model.orderings([unit]).size for unit in units):
         return "the pools hold each unit's rates in order, and the population holds only its typical ones"
     return ""
@@ -208,6 +214,7 @@ class _Fitting:
 def fit_population(cohort: Cohort, design: Design, settings: FitSettings) -> PopulationFit:
     """A pure function of its arguments. Raises FitError where the chains cannot start."""
     started = time.process_time()
+    whole, is_linked = cohort, cohort.model.is_linked
     cohort, design = simplified(cohort, design, settings.rule)
     fitting = _Fitting(cohort, design, settings)
     trace, draws, precision = fitting.run()
@@ -228,6 +235,8 @@ def fit_population(cohort: Cohort, design: Design, settings: FitSettings) -> Pop
         )
 
     z = trace.unit_draws()
+    if is_linked and not (scheme.exact and cohort.variant) and carries_over(whole, z):
+        problems.append('Amounts carry over between occasions, which this `update` leaves out. Use update = "auto".')
     sweeps_kept = int(np.clip(KEPT_VALUES / (z.shape[0] * z.shape[1]), 128, 1000)) // WIDTH
     kept = np.unique(np.linspace(0, z.shape[2] // WIDTH - 1, sweeps_kept).astype(int))
     return PopulationFit(

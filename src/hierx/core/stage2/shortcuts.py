@@ -6,6 +6,7 @@ import numpy as np
 
 from hierx.core.model.estimators import Block
 from hierx.core.numerics.arrays import FloatArray, IntArray
+from hierx.core.population.changing import with_coefficients
 from hierx.core.population.design import Design
 from hierx.core.stage1.pool import CHAINS, Pool
 from hierx.core.stage2.cohort import Cohort, LogLikelihood
@@ -13,14 +14,14 @@ from hierx.core.study.updates import UpdateRule
 
 
 def simplified(cohort: Cohort, design: Design, rule: UpdateRule) -> tuple[Cohort, Design]:
-    """What this update fits. Unless it is a shortcut, that is the cohort and design themselves."""
+    """What this update fits. Unless it is a shortcut, that is the cohort itself."""
     if rule.approximation == "point":
         return _point_estimates(cohort), replace(
             design, parameters=tuple(each for each in design.parameters if not each.shared)
         )
     if rule.approximation == "normal":
         return NormalApproximation(cohort.stage1, cohort.units, cohort.fits, cohort.stored), design
-    return cohort, design
+    return cohort, with_coefficients(design, cohort.model)
 
 
 def _point_estimates(cohort: Cohort) -> Cohort:

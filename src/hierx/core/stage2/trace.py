@@ -96,7 +96,7 @@ class Trace:
                     own[INTERCEPT]
                 )
                 continue
-            series[design.name, "intercept"] = own[INTERCEPT]
+            series[design.name, design.effect or "intercept"] = own[INTERCEPT]
             series |= {
                 (design.name, term): own[row] for term, row in zip(design.sd_terms, hierarchy.sd_rows(), strict=True)
             }

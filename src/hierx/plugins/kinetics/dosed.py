@@ -1,12 +1,15 @@
 """What every model that takes doses has in common."""
 
+from abc import abstractmethod
 from collections.abc import Sequence
 
-from hierx.core.contracts.unit import Dose, Unit
+from hierx.core.contracts.unit import Course, Dose, Unit
+from hierx.core.contracts.unit_model import Batch
 from hierx.core.messages import InputError, choices
 from hierx.plugins.compiled import CompiledModel
 from hierx.plugins.kinetics.schedule import STATED_DURATION, Dosing
-from hierx.plugins.kinetics.timetable import ABSENT, Timing
+from hierx.plugins.kinetics.segments import segmented, whole
+from hierx.plugins.kinetics.timetable import ABSENT, Timetable, Timing, pack
 from hierx.plugins.refusal import refusal
 
 MAX_OVERLAP = 10_000  # infusions running at once at steady state
@@ -30,17 +33,34 @@ class DosedModel(CompiledModel):
                 )
         return unit
 
+    def bind(self, units: Sequence[Unit]) -> Batch:
+        return self._bind(units, None)
+
+    def bind_segments(self, courses: Sequence[Course]) -> Batch:
+        return self._bind([each.unit for each in courses], courses)
+
+    @abstractmethod
+    def _bind(self, units: Sequence[Unit], courses: Sequence[Course] | None) -> Batch: ...
+
+    def _timetable(self, units: Sequence[Unit], courses: Sequence[Course] | None, may_fix: bool) -> Timetable:
+        """Its steps are fixed if no parameter moves the start or the end of any dose."""
+        compartments = self._compartments_in(units)
+        dosing = self._dosing(compartments)
+        is_stated = all(dosing.basis(dose) == STATED_DURATION for unit in units for dose in unit.doses)
+        is_split = courses and dosing.scaled and any(dose.duration for unit in units for dose in unit.doses)
+        return pack(
+            segmented(dosing, courses) if courses else whole(dosing, units),
+            len(compartments) + len(dosing.inputs),
+            may_fix and is_stated and not (dosing.lagged or is_split),
+            len(dosing.inputs),
+        )
+
     def _names(self) -> list[str]:
         return [parameter.name for parameter in self.parameters()]
 
     def _timing(self) -> Timing:
         names = self._names()
         return Timing(*(names.index(name) if name in names else ABSENT for name in Timing._fields))
-
-    def _has_fixed_times(self, units: Sequence[Unit]) -> bool:
-        """Whether no parameter moves the start or the end of any dose."""
-        dosing = self._dosing(self.needs().compartments)
-        return not dosing.lagged and all(dosing.basis(dose) == STATED_DURATION for unit in units for dose in unit.doses)
 
     def _compartments_in(self, units: Sequence[Unit]) -> list[str]:
         """The route's own input, and each other compartment that these units dose."""

@@ -6,7 +6,7 @@ from typing import ClassVar, Literal, NamedTuple
 import numpy as np
 
 from hierx.core.contracts.parameter import Derived, Parameter
-from hierx.core.contracts.unit import Unit
+from hierx.core.contracts.unit import Course, Unit
 from hierx.core.contracts.unit_model import Batch
 from hierx.core.numerics import lanes
 from hierx.core.numerics.arrays import FloatArray
@@ -24,17 +24,18 @@ from hierx.plugins.kinetics.timetable import (
     Timing,
     arrange,
     optional,
-    pack,
 )
 
 _DISPOSITION = (CL, V, positive("q", 1.0, 3.5), positive("v2", 10.0), positive("q3", 0.3, 3.5), positive("v3", 30.0))
 MODE_RATE, MODE_WEIGHT = range(2)
+BEFORE, AFTER, DEPOT = 0, 1, 3  # in amounts[BEFORE or AFTER a segment, compartment]
 
 
 class Form(NamedTuple):
     compartments: int
     ka: int  # its place among the parameters, or ABSENT
     scale: float
+    carries: bool = False  # whether amounts pass from each unit of the timetable to the next
 
 
 class _Linear(DrugModel):
@@ -47,13 +48,10 @@ class _Linear(DrugModel):
         ka = 2 * self.compartments if self.route == "oral" else ABSENT
         return Form(self.compartments, ka, self.scale)
 
-    def bind(self, units: Sequence[Unit]) -> Batch:
-        timing, fixed = self._timing(), self._has_fixed_times(units)
-        compartments = self._compartments_in(units)
-        timetable = pack(self._dosing(compartments), units, len(compartments), fixed)
-        return batch_of(
-            _concentrations, units, timetable, self._form(), timing, lanes.empty(3, 2, WIDTH), workspace(timetable)
-        )
+    def _bind(self, units: Sequence[Unit], courses: Sequence[Course] | None) -> Batch:
+        timetable, form = self._timetable(units, courses, may_fix=True), self._form()._replace(carries=bool(courses))
+        modes, amounts = lanes.empty(3, 2, WIDTH), lanes.filled(0.0, 2, 4, WIDTH)
+        return batch_of(_concentrations, units, timetable, form, self._timing(), modes, amounts, workspace(timetable))
 
     def derived(self, theta: FloatArray, unit: Unit) -> Sequence[Derived]:
         """The terminal half-life, and the area and peak that the unit's first dose would give alone."""
@@ -152,25 +150,49 @@ def _concentrations(
     form: Form,
     timing: Timing,
     modes: FloatArray,
+    amounts: FloatArray,
     work: FloatArray,
     theta: FloatArray,
     out: FloatArray,
 ) -> None:
     units, steps, oral = timetable.units, timetable.steps, form.ka != ABSENT
     direct = steps.shape[1] > BOLUS + PER_CHANNEL
-    for unit in range(theta.shape[0]):
-        for row in range(0, theta.shape[2], WIDTH):
+    for row in range(0, theta.shape[2], WIDTH):
+        for unit in range(theta.shape[0]):
             base = arrange(steps, timetable, timing, theta, unit, row)
             for sample in range(units[unit, FIRST_SAMPLE], units[unit + 1, FIRST_SAMPLE]):
                 store(out, (sample, row), base)
             fraction = optional(theta, unit, timing.bioavailability, row, 1.0)
             _find_modes(form, theta, unit, row, modes)
+            for place in range(amounts.shape[1] if form.carries else 0):
+                store(amounts, (BEFORE, place), load(amounts, (AFTER, place)) + base)
+                store(amounts, (AFTER, place), base)
             for mode in range(form.compartments):
-                rate = load(modes, (mode, MODE_RATE))
+                rate, weight = load(modes, (mode, MODE_RATE)), load(modes, (mode, MODE_WEIGHT))
                 ka = load(theta, (unit, form.ka, row)) if oral else rate
-                add_mode(
-                    timetable, unit, row, oral, direct, fraction, ka, rate, load(modes, (mode, MODE_WEIGHT)), work, out
+                depot, amount = load(amounts, (BEFORE, DEPOT)), load(amounts, (BEFORE, 0))
+                for other in range(1, form.compartments if form.carries else 0):
+                    amount += load(amounts, (BEFORE, other)) * _return_ratio(theta, unit, row, other, rate)
+                depot, amount = add_mode(
+                    timetable, unit, row, oral, direct, fraction, ka, rate, weight, depot, amount, work, out
                 )
+                if form.carries:
+                    level = weight * amount * (1.0 / form.scale)
+                    store(amounts, (AFTER, DEPOT), depot)
+                    for other in range(form.compartments):
+                        ratio = _return_ratio(theta, unit, row, other, rate) if other else full(1.0)
+                        gain = level * ratio * load(theta, (unit, 2 * other + 1, row))
+                        store(amounts, (AFTER, other), load(amounts, (AFTER, other)) + gain)
+
+
+@inlined
+def _return_ratio(theta: FloatArray, unit: int, row: int, compartment: int, rate: Lanes) -> Lanes:
+    """k / (k − rate), with k a peripheral compartment's rate of return: its concentration over the central one's.
+
+    By symmetry, it is also what the mode takes from each unit of amount there.
+    """
+    back = load(theta, (unit, 2 * compartment, row)) / load(theta, (unit, 2 * compartment + 1, row))
+    return where(back == rate, 0.0, back / (back - rate))
 
 
 @kernel

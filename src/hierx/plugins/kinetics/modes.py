@@ -115,10 +115,12 @@ def add_mode(
     ka: Lanes,
     rate: Lanes,
     weight: Lanes,
+    depot: Lanes,
+    amount: Lanes,
     work: FloatArray,
     out: FloatArray,
-) -> None:
-    """Add weight × the mode's amount to out[sample, row].
+) -> tuple[Lanes, Lanes]:
+    """Add weight × the mode's amount to out[sample, row]. It takes and returns what is in the depot and the mode.
 
     `fraction` of channel 0 enters the depot if `oral`, or else the mode. If `direct`, channel 1 enters the mode.
     """
@@ -138,7 +140,7 @@ def add_mode(
         store(work, (slot, ABSORBED), absorbed)
         store(work, (slot, FROM_ROUTE), fraction * (through if oral else infused))
         store(work, (slot, INFUSED), infused)
-    depot, amount, cut = full(0.0), full(0.0), len(work) - 1
+    cut = len(work) - 1
     for passage in range(units[unit, FIRST_PASSAGE], units[unit + 1, FIRST_PASSAGE]):
         if passages[passage, ORIGIN] == FRESH:
             depot, amount = full(0.0), full(0.0)
@@ -165,3 +167,4 @@ def add_mode(
             _, stored, _, absorbed, _, infused = evolve(ka, rate, full(passages[passage, INTERVAL]))
             depot /= ka * stored
             amount = (amount + absorbed * depot) / (rate * infused)
+    return depot, amount

@@ -8,7 +8,7 @@ from typing import Any, ClassVar, Self
 import numpy as np
 from pydantic import Field, FiniteFloat
 
-from hierx.core.contracts.unit import Unit
+from hierx.core.contracts.unit import Course, Unit
 from hierx.core.contracts.unit_model import Batch, Needs
 from hierx.core.messages import InputError, choices
 from hierx.core.numerics import lanes
@@ -20,7 +20,7 @@ from hierx.plugins.kinetics.frame import MAX_STEPS, RESULTS, TIME, TOLERANCE, Sy
 from hierx.plugins.kinetics.schedule import Dosing
 from hierx.plugins.kinetics.solver import MATRIX, Wiring, solve
 from hierx.plugins.kinetics.stiff import StiffSolver
-from hierx.plugins.kinetics.timetable import ABSENT, pack
+from hierx.plugins.kinetics.timetable import ABSENT
 from hierx.plugins.refusal import refusal
 
 
@@ -83,14 +83,15 @@ class OdeModel(DosedModel):
     def cost(self) -> float:
         return 2000.0
 
-    def bind(self, units: Sequence[Unit]) -> Batch:
+    def _bind(self, units: Sequence[Unit], courses: Sequence[Course] | None) -> Batch:
         names, settings, rows = self._names(), self._settings(), self._frame_rows()
         compartments = self._compartments_in(units)
         n_own, first_transit = len(self.states), len(self.states) + len(self.inputs)
         n_states = first_transit + self._transits()
         entry, *targets = (self.states.index(self._state_of(name)) for name in compartments)
         targets = [first_transit if self._transits() else entry, *targets, *range(n_own, first_transit)]
-        constants = [[*(unit.constants[name] for name in self.constants), *settings.values()] for unit in units]
+        known = [each for course in courses for each in course.constants] if courses else [u.constants for u in units]
+        constants = [[*(each[name] for name in self.constants), *settings.values()] for each in known]
         wiring = Wiring(
             np.array(targets, dtype=np.int64),
             np.concatenate([unit.endpoints for unit in units], dtype=np.int64),
@@ -111,7 +112,7 @@ class OdeModel(DosedModel):
         stiff = StiffSolver(
             System(rhs, stepper, outputs, initial, 0, *layout, self.max_steps, self.tolerance), frame, work
         )
-        timetable = pack(self._dosing(compartments), units, len(targets), fixed=False)
+        timetable = self._timetable(units, courses, may_fix=False)
         solved = batch_of(solve, units, timetable, stiff.system, wiring, frame, work)
 
         def batch(theta: FloatArray) -> FloatArray:

@@ -39,6 +39,8 @@ class Event(NamedTuple):
     stops: bool = False
     lagged: bool = False
     basis: int = STATED_DURATION
+    segments_back: int = 0  # to the one in which the dose was given, whose dosing parameters it keeps
+    deadline: float = math.inf  # by which it must have entered, as later segments no longer list it
 
 
 class Passage(NamedTuple):
@@ -54,6 +56,7 @@ class Passage(NamedTuple):
     opens: float = -math.inf  # a bolus before this belongs to the other side of a cut,
     closes: float = math.inf  # and so does one at this time or later
     levels: Sequence[float] = ()  # the measured inputs at the start
+    steady_at: float | None = None  # the time of the steady-state dose that it leads up to
 
 
 @dataclass(frozen=True)
@@ -140,8 +143,8 @@ class Dosing:
         """
         if dose.steady_rate:
             begins, _ = self._events(dose._replace(time=0.0, amount=dose.steady_rate, duration=1.0), place, False)
-            cycle = Passage(CYCLE, 0.0, 1.0, [begins, Event(1.0, math.inf)], 1.0)
-            return cycle, Passage(CONTINUED, dose.time, dose.time, [])
+            cycle = Passage(CYCLE, 0.0, 1.0, [begins, Event(1.0, math.inf)], 1.0, steady_at=dose.time)
+            return cycle, Passage(CONTINUED, dose.time, dose.time, [], steady_at=dose.time)
         interval, lagged = dose.steady_state_interval, self.lagged and not self.channels.get(dose.compartment)
         basis = self.basis(dose)
         length = (dose.duration or self.bolus_duration) * (MAX_STRETCH if basis == STATED_RATE else 1)
@@ -151,9 +154,13 @@ class Dosing:
         for back in range(running + 1):
             repeated += self._earlier(dose._replace(time=0.0), back, place, False)
         longest = math.inf if basis == STATED_DURATION else (running + 1) * interval
-        cycle = Passage(CYCLE, 0.0, interval, _until(interval, repeated), interval, longest=longest)
+        cycle = Passage(
+            CYCLE, 0.0, interval, _until(interval, repeated), interval, longest=longest, steady_at=dose.time
+        )
         events = [each for back in range(1, pending + running + 1) for each in self._earlier(dose, back, place, lagged)]
-        return cycle, Passage(CONTINUED, dose.time - pending * interval, dose.time, events, interval, lagged)
+        return cycle, Passage(
+            CONTINUED, dose.time - pending * interval, dose.time, events, interval, lagged, steady_at=dose.time
+        )
 
     def _earlier(self, dose: Dose, back: int, place: int, lagged: bool) -> list[Event]:
         return self._events(dose._replace(time=dose.time - back * dose.steady_state_interval), place - back, lagged)

@@ -184,16 +184,18 @@ def solve(
 ) -> None:
     units, passages, steps, _ = timetable
     timing, n_transits = wiring.timing, work.shape[1] - system.first_transit
-    for unit in range(theta.shape[0]):
-        for constant in range(wiring.constants.shape[1]):
-            store(frame, system.first_value + theta.shape[1] + constant, wiring.constants[unit, constant])
-        for row in range(0, theta.shape[2], WIDTH):
+    for row in range(0, theta.shape[2], WIDTH):
+        for unit in range(theta.shape[0]):  # a segment continues from the state that the last one left
+            for constant in range(wiring.constants.shape[1]):
+                store(frame, system.first_value + theta.shape[1] + constant, wiring.constants[unit, constant])
             for parameter in range(theta.shape[1]):
                 store(frame, system.first_value + parameter, load(theta, (unit, parameter, row)))
             store(frame, TRANSIT_RATE, n_transits / optional(theta, unit, wiring.transit_time, row, 1.0))
             lag = optional(theta, unit, timing.tlag, row, 0.0)
             fraction = optional(theta, unit, timing.bioavailability, row, 1.0)
             blank = arrange(steps, timetable, timing, theta, unit, row)
+            for state in range(work.shape[1]):
+                store(work, (STATE, state), load(work, (STATE, state)) + blank)
             for passage in range(units[unit, FIRST_PASSAGE], units[unit + 1, FIRST_PASSAGE]):
                 clock = passages[passage, START] + (lag if passages[passage, LAGGED] else full(0.0))
                 origin = passages[passage, ORIGIN]

@@ -4,25 +4,27 @@ A step advances by its length under constant rates, then takes its sample, then 
 the same in every row, the steps are worked out once. Otherwise `arrange` orders them for eight rows at a time.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
 
-from hierx.core.contracts.unit import Unit
 from hierx.core.numerics import lanes
 from hierx.core.numerics.arrays import FloatArray, IntArray
 from hierx.core.numerics.compiler import inlined, inner
 from hierx.core.numerics.lanes import WIDTH, Lanes, absolute, any_lane, full, load, maximum, minimum, store, where
-from hierx.plugins.kinetics.schedule import CARRIED, MODELLED_DURATION, MODELLED_RATE, NO_SAMPLE, Dosing, Event, Passage
+from hierx.plugins.kinetics.schedule import CARRIED, MODELLED_DURATION, MODELLED_RATE, NO_SAMPLE, Event, Passage
+from hierx.plugins.kinetics.segments import Stretch
 
 ABSENT = -1
 FIRST_PASSAGE, FIRST_STEP, FIRST_LENGTH, FIRST_SAMPLE = range(4)  # the columns of Timetable.units
 FIRST, LAST, ORIGIN, START, END, INTERVAL, LAGGED, LONGEST, OPENS, CLOSES, LEVELS = range(11)  # of Timetable.passages
 LENGTH, SAMPLE, BOLUS, RATE = range(4)  # of Timetable.steps
 PER_CHANNEL = 2  # BOLUS and RATE repeat for each channel
-_TIME, _, _SAMPLE, _CHANNEL, _AMOUNT, _GIVEN, _DURATION, _STOPS, _LAGGED, _BASIS = range(len(Event._fields))
+_TIME, _, _SAMPLE, _CHANNEL, _AMOUNT, _GIVEN, _DURATION, _STOPS, _LAGGED, _BASIS, _BACK, _DEADLINE = range(
+    len(Event._fields)
+)
 # What is left of a rate, as a share of its peak, when it is only the rounding error of ended infusions.
 RESIDUE = 1e-14
 
@@ -45,23 +47,24 @@ class Timetable(NamedTuple):
     source: FloatArray  # fixed: each unit's distinct lengths; else [event, field]
 
 
-def pack(dosing: Dosing, units: Sequence[Unit], n_channels: int, fixed: bool) -> Timetable:
+def pack(stretches: Iterable[Stretch], n_channels: int, fixed: bool, n_inputs: int = 0) -> Timetable:
+    """Each stretch, a whole unit or a segment of one, is a unit of the timetable."""
     starts, passages = [(0, 0, 0, 0)], []
     rows: list[Sequence[float]] = []
     lengths: list[float] = []
-    for unit in units:
+    for own, n_samples in stretches:
         _, offset, _, first_sample = starts[-1]
         slots: dict[float, int] = {}
-        for passage in dosing.passages(unit, first_sample):
+        for passage in own:
             first = len(rows) - offset
             rows += _fixed_steps(passage, n_channels, slots) if fixed else passage.events
-            origin, start, end, _, *others, levels = passage
+            origin, start, end, _, *others, levels, _ = passage
             passages.append((first, len(rows) - offset, origin, start, end, *others, *levels))
         lengths += slots
-        starts.append((len(passages), len(rows), len(lengths), first_sample + len(unit)))
+        starts.append((len(passages), len(rows), len(lengths), first_sample + n_samples))
     table, width = np.array(starts, dtype=np.int64), BOLUS + PER_CHANNEL * n_channels
     values = np.fromiter(chain.from_iterable(rows), float)
-    spans = np.array(passages, dtype=float).reshape(-1, LEVELS + len(dosing.inputs))
+    spans = np.array(passages, dtype=float).reshape(-1, LEVELS + n_inputs)
     if fixed:
         return Timetable(table, spans, values.reshape(-1, width), np.array(lengths))
     longest = int(np.diff(table[:, FIRST_STEP]).max())
@@ -75,7 +78,7 @@ def _fixed_steps(passage: Passage, n_channels: int, slots: dict[float, int]) -> 
     """
     steps: list[list[float]] = []
     flows, peak, clock, closed = [0.0] * (PER_CHANNEL * n_channels), 0.0, passage.start, True
-    for time, _, sample, channel, amount, given, duration, stops, _, _ in passage.events:
+    for time, _, sample, channel, amount, given, duration, stops, *_ in passage.events:
         if time > clock or not steps or (closed and sample != NO_SAMPLE):
             length, clock, closed = max(time - clock, 0.0), max(time, clock), False
             steps.append([slots.setdefault(length, len(slots)), NO_SAMPLE, *flows])
@@ -86,7 +89,7 @@ def _fixed_steps(passage: Passage, n_channels: int, slots: dict[float, int]) -> 
             rate = flows[column] + (-amount if stops else amount) / span
             peak = max(peak, abs(rate))
             flows[column] = rate if abs(rate) > RESIDUE * peak else 0.0
-        elif not stops and time >= passage.opens:
+        elif not stops and passage.opens <= time < passage.closes:
             steps[-1][BOLUS + PER_CHANNEL * channel] += amount
             closed = True
     return steps
@@ -131,19 +134,24 @@ def arrange(steps: FloatArray, timetable: Timetable, timing: Timing, theta: Floa
                 store(steps, (step, column), 0.0)
             time, amount = full(events[event, _TIME]), events[event, _AMOUNT]
             if amount:
-                given = events[event, _GIVEN] + (lag if events[event, _LAGGED] else full(0.0))
-                duration = _duration(events, event, timing, theta, unit, row)
+                giver, given, entering = unit - int(events[event, _BACK]), full(events[event, _GIVEN]), full(amount)
+                if events[event, _LAGGED]:
+                    given += optional(theta, giver, timing.tlag, row, 0.0)
+                if giver != unit and not events[event, _CHANNEL]:  # the solver applies this segment's bioavailability
+                    entering *= optional(theta, giver, timing.bioavailability, row, 1.0)
+                    entering /= optional(theta, unit, timing.bioavailability, row, 1.0)
+                duration = _duration(events, event, timing, theta, giver, row)
                 ended = given + duration
-                rate = where(ended > given, amount / (ended - given), 0.0)
+                rate = where(ended > given, entering / (ended - given), 0.0)
                 column, time = PER_CHANNEL * int(events[event, _CHANNEL]), ended if events[event, _STOPS] else given
                 store(steps, (step, RATE + column), -rate if events[event, _STOPS] else rate)
                 if not events[event, _STOPS]:
                     store(
                         steps,
                         (step, BOLUS + column),
-                        where((ended > given) | (given < opens) | (given >= closes), 0.0, amount),
+                        where((ended > given) | (given < opens) | (given >= closes), 0.0, entering),
                     )
-                    possible &= (duration >= 0.0) & (duration <= longest)
+                    possible &= (duration >= 0.0) & (duration <= longest) & (ended <= events[event, _DEADLINE])
             store(steps, (step, LENGTH), time)
             store(steps, (step, SAMPLE), events[event, _SAMPLE])
             for place in range(step, first, -1):  # a stable insertion sort: the events are nearly in order

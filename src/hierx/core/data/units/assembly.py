@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from itertools import pairwise
 
 import numpy as np
 import pandas as pd
@@ -45,6 +46,7 @@ def assemble(parts: Parts, kept: BoolArray) -> Iterator[tuple[int, Unit]]:
             f"{MAX_UNIT_DOSES:,}. Replace long regular dosing with SS = 1, or use fewer occasions."
         )
     signals = {role: _signals(values, parts.units, parts.times) for role, values in parts.inputs.items()}
+    earlier = _earlier_occasions(parts, indices, first, stop)
     for index, low, high in zip(indices.tolist(), first.tolist(), stop.tolist(), strict=True):
         span = slice(bounds[index], bounds[index + 1])
         own = rows[span]
@@ -60,10 +62,26 @@ def assemble(parts: Parts, kept: BoolArray) -> Iterator[tuple[int, Unit]]:
             columns={role: values[own] for role, values in samples.columns.items()},
             constants={role: float(values[index]) for role, values in parts.constants.items()},
             inputs={role: each[index] for role, each in signals.items()},
+            follows=earlier.get(index),
             source=table.files[own[0]],
             rows=table.rows[own],
         )
         yield index, unit
+
+
+def _earlier_occasions(
+    parts: Parts, indices: IntArray, first: IntArray, stop: IntArray
+) -> dict[int, tuple[tuple[str, ...], float]]:
+    """`Unit.follows`. Units that share one dose history each solve all of it with their own parameters."""
+    history, doses, found = parts.history[indices], parts.timeline.doses, {}
+    starts, dosed = parts.timeline.starts[history], np.flatnonzero(stop > first)
+    alone = np.bincount(history)[history] == 1
+    for earlier, later in pairwise(dosed[np.lexsort((starts[dosed], first[dosed]))].tolist()):
+        if first[earlier] == first[later] and alone[earlier] and alone[later]:
+            own = doses[first[later] : stop[later]]
+            if own[0].time < starts[later] and all(one.time <= other.time for one, other in pairwise(own)):
+                found[int(indices[later])] = parts.units.keys[indices[earlier]], float(starts[later])
+    return found
 
 
 def read_only(unit: Unit) -> Unit:

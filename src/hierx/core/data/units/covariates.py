@@ -1,24 +1,30 @@
 """One value of each covariate for each unit."""
 
 import unicodedata
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TypeVar
 
 import numpy as np
 import pandas as pd
 
+from hierx.core.data.dataset import Segments
 from hierx.core.data.settings import DataSettings, Derivation
 from hierx.core.data.tables.keys import Groups, label
 from hierx.core.data.tables.numbers import natural_key, plain_label
 from hierx.core.data.tables.roles import plain_name
 from hierx.core.data.tables.table import Remarks, Table
+from hierx.core.data.units.changes import changes, in_segments
 from hierx.core.data.units.derived import as_levels, compute, operands_of
 from hierx.core.messages import InputError, choices, counted, listed
 from hierx.core.numerics.arrays import BoolArray, FloatArray, IntArray
 from hierx.core.numerics.levels import level_name
 
 Value = TypeVar("Value")
+HOLDS = {
+    "carry_forward": "each value holds until the next row",
+    "carry_back": "each value holds since the row before",
+}
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,6 +35,7 @@ class Source:
     groups: Groups
     of_unit: IntArray  # each unit's group, or −1
     roles: Collection[str]  # columns that are covariates only if the study uses them as such
+    clock: Callable[[BoolArray], FloatArray]  # the times of the rows that need one, on the samples' clock
     times: FloatArray | None = None  # where these, and not the order of rows, say which row is first
 
 
@@ -39,7 +46,8 @@ class Covariates:
         self.sources, self.units, self.kept = sources, units, kept.copy()
         self.settings: DataSettings = sources[0].table.settings
         self.remarks: Remarks = sources[0].table.remarks
-        self.columns: dict[str, pd.Series] = {}
+        self.columns: dict[str, pd.Series] = {}  # for one that changes, each unit's first value
+        self.changes: dict[str, pd.DataFrame] = {}
         for setting in ("missing", "within_unit", "reference"):
             rules = getattr(self.settings, setting)
             for name in rules if isinstance(rules, dict) else ():
@@ -65,6 +73,30 @@ class Covariates:
             raise InputError(f"{user} needs numbers, but {name!r} is text. Use a numeric column.")
         return self.columns[name]
 
+    def changing(self) -> list[str]:
+        """The covariates in use that change within units, and those derived from them."""
+        names = list(self.changes)
+        for name, derivation in self.settings.derived.items():
+            names += [name] * (name in self.columns and any(each in names for each in operands_of(derivation)))
+        return names
+
+    def segments(self, final: IntArray, frame: pd.DataFrame) -> Segments | None:
+        """For these units, whose `frame` this is."""
+        if not self.changes:
+            return None
+        owners, starts, values = in_segments(self.changes, final)
+        columns = {name: column.iloc[owners].reset_index(drop=True) for name, column in self.columns.items()}
+        for name in self.changing():
+            if name in self.changes:
+                columns[name] = values[name].fillna(columns[name])
+                continue
+            columns[name] = compute(self.settings.derived[name], columns)
+            self._refuse_undefined(name, np.isin(np.arange(self.kept.size), owners[columns[name].isna()]))
+        owners = np.searchsorted(final, owners)
+        table = frame.iloc[owners].reset_index(drop=True)
+        table = table.assign(**{name: self._with_levels(name, columns[name]) for name in self.changing()})
+        return Segments(tuple(self.changing()), table, owners, starts)
+
     def frame(self, final: IntArray, used: Sequence[str]) -> pd.DataFrame:
         """`Dataset.covariates` for these units."""
         keys = np.array(self.units.keys, dtype=object).reshape(len(self.units.keys), -1)
@@ -81,13 +113,13 @@ class Covariates:
             operands = [_lookup(columns, operand) for operand in operands_of(derivation)]
             if name not in columns and all(each is not None and each.dtype.kind == "f" for each in operands):
                 columns[name] = compute(derivation, dict(zip(operands_of(derivation), operands, strict=True)))
-        result = {}
+        result, changing = {}, self.changing()
         for name, column in columns.items():
             column = column.iloc[final].reset_index(drop=True)
             is_plain_key = name in self.units.columns and _lookup(self.settings.reference, name) is None
-            result[name] = column if is_plain_key else self._with_levels(name, column)
+            result[name] = column if is_plain_key or name in changing else self._with_levels(name, column)
         frame = pd.DataFrame(result, index=range(len(final)))
-        self._warn_of_copies(frame[[name for name in used if name not in self.units.columns]])
+        self._warn_of_copies(frame[[name for name in used if name not in (*self.units.columns, *changing)]])
         return frame
 
     def _locate(self, name: str, user: str) -> tuple[Source, str]:
@@ -133,11 +165,17 @@ class Covariates:
                 other, unit = level_name(values[group]), label(source.groups.keys[group])
                 problem = (
                     f"but it is also {other!r} within the unit {unit!r}. Correct it, or choose a rule under [data]: "
-                    f'within_unit = {{ {name} = "first" }} or, for numbers, "mean".'
+                    f'within_unit = {{ {name} = "carry_forward" }} to follow it through time, "first" or "mean".'
                 )
                 table.refuse(varies, problem, column)
-            values = values if rule == "first" else grouped.mean()
-            self.remarks.notes.append(f"{name} changes within units, and its {rule} value is used.")
+            values = grouped.mean() if rule == "mean" else values
+            if rule in HOLDS:
+                records = {"group": source.groups.of_row, "time": source.clock(present), "value": cells}
+                found = changes(table, column, pd.DataFrame(records).iloc[rows].assign(row=rows), rule)
+                self.changes[name] = pd.DataFrame({"group": source.of_unit}).reset_index(names="unit").merge(found)
+            self.remarks.notes.append(
+                f"{name} changes within units, and {HOLDS.get(rule, f'its {rule} value is used')}."
+            )
         return values.reindex(source.of_unit).reset_index(drop=True)
 
     def _complete(self, name: str, source: Source, values: pd.Series | None) -> pd.Series:
@@ -166,13 +204,17 @@ class Covariates:
     def _derive(self, name: str, derivation: Derivation) -> pd.Series:
         user = f"data.derived.{name}"
         values = compute(derivation, {each: self.require(each, user, True) for each in operands_of(derivation)})
-        if (undefined := self.kept & values.isna().to_numpy()).any():
+        self._refuse_undefined(name, self.kept & values.isna().to_numpy())
+        return values
+
+    def _refuse_undefined(self, name: str, undefined: BoolArray) -> None:
+        if undefined.any():
+            derivation = self.settings.derived[name]
             raise self.settings.fault(
                 f"derived.{name}",
                 f"this {derivation.kind} of {listed(operands_of(derivation))} is not a finite number for "
                 f"{self._named(undefined)}. Correct their values, or name the units in data.exclude.",
             )
-        return values
 
     def _with_levels(self, name: str, column: pd.Series) -> pd.Series:
         reference = _lookup(self.settings.reference, name)

@@ -23,6 +23,7 @@ class Timeline:
     first: IntArray  # for each history, where its clock's doses start
     stop: IntArray  # for each history, just past its own last dose
     before: IntArray  # for each sample, just past the last dose before it
+    starts: FloatArray  # for each history, the time of its first record
 
 
 def check_time_order(table: Table, units: Groups, times: FloatArray, used: BoolArray, reset: BoolArray) -> None:
@@ -123,7 +124,7 @@ def build_timeline(
     np.maximum.at(stop, dose_history, np.arange(len(doses)) + 1)
     before = np.empty(row.size, dtype=np.int64)
     before[order] = np.cumsum(is_dose)[place_of_record]
-    return Timeline(doses, first, stop, before[:n_samples])
+    return Timeline(doses, first, stop, before[:n_samples], np.array([span.start for span in spans]))
 
 
 def _spans(count: int, history: IntArray, time: FloatArray, is_dose: BoolArray, reset: BoolArray) -> list[Span]:

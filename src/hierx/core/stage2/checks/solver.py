@@ -2,6 +2,8 @@
 
 import numpy as np
 
+from hierx.core.numerics.arrays import FloatArray
+from hierx.core.numerics.lanes import WIDTH
 from hierx.core.stage2.chains import Chains
 from hierx.core.stage2.cohort import Cohort
 
@@ -11,9 +13,19 @@ MOST_SHIFT = 0.03  # posterior SDs
 
 def is_too_coarse(chains: Chains, cohort: Cohort) -> bool:
     """Reweighting the draws to the true likelihood moves no mean by more SDs than the SD of the log weights."""
-    if chains.cohort.model is cohort.model:
+    if chains.cohort.model is cohort.model or not chains.scheme.exact:
         return False
     entries = chains.history.entries[len(chains.history.entries) // 4 :]
     z = np.concatenate([each for _, each in entries[:: max(1, len(entries) // STATES)]], axis=2)
-    log_weight = (cohort.bind_likelihood(chains.everyone)(z, chains.prior_weights) - chains.evaluate(z)).sum(axis=0)
-    return not (np.isfinite(log_weight).all() and log_weight.std() < MOST_SHIFT)
+    return _differ(cohort, chains.cohort, z)
+
+
+def carries_over(cohort: Cohort, z: FloatArray) -> bool:
+    """Whether draws z[unit, parameter, draw] depend on their occasions having been solved apart."""
+    return _differ(cohort, cohort.coarsened(0), np.ascontiguousarray(z[..., -STATES * WIDTH :]))
+
+
+def _differ(first: Cohort, second: Cohort, z: FloatArray) -> bool:
+    one, other = (each.bind_likelihood(np.arange(len(z)))(z, np.zeros(z.shape[1])) for each in (first, second))
+    with np.errstate(invalid="ignore"):
+        return not (one - other).sum(axis=0).std() < MOST_SHIFT

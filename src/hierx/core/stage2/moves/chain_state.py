@@ -23,6 +23,7 @@ from hierx.core.stage2.moves.pooled import Packed
 from hierx.core.stage2.state import MEAN, OFFSET, ROOT_PRECISION, State, Z
 from hierx.core.stage2.threads import LogLikelihood
 
+REACH = 3  # occasions, over which a Laplace approximation follows the carry-over
 HISTORY, STRIDE = 4_000_000, 4  # the most values that are kept of the units, and the least sweeps between them
 
 
@@ -51,6 +52,10 @@ class ChainState:
         model, (n_units, n_params) = cohort.model, starts.shape[:2]
         self.sweeps = self.evaluations = 0
         self.everyone = np.arange(n_units)
+        # A series of linked units is accepted or rejected as one, under its first unit's number.
+        self.leaders, self.depths = np.zeros((2, n_units), dtype=np.int64)
+        for series in cohort.series:
+            self.leaders[series], self.depths[series] = series[0], range(len(series))
         self.forget()
         self.has_residual, self.modelled = np.zeros((2, n_params), dtype=bool)
         for each in design.parameters:
@@ -98,12 +103,23 @@ class ChainState:
 
     def fit_laplace(self, visited: Sequence[FloatArray], earlier: Laplace | None) -> Laplace:
         return fit_laplace(
-            self.evaluate,
+            self._own_effects if self.depths.any() else lambda state, rows: self.evaluate(rows),
             visited,
             0.02 * self.starts.std(axis=2) + 1e-12 * self.ranges,
             self.free,
             earlier,
         )
+
+    def _own_effects(self, state: FloatArray, rows: FloatArray) -> FloatArray:
+        """What moving each linked unit from `state` to its `rows` does to its own likelihood and the next ones'."""
+        order = np.concatenate(self.cohort.series)
+        held, result = state.repeat(rows.shape[2] // WIDTH, axis=2), np.zeros((len(rows), rows.shape[2]))
+        for turn in range(min(REACH, self.depths.max() + 1)):
+            moved = self.depths % REACH == turn
+            found, since = self.evaluate(np.where(moved[:, None, None], rows, held)), (self.depths - turn) % REACH
+            later = np.flatnonzero(self.depths[order] >= turn)
+            np.add.at(result, order[later - since[order[later]]], found[order[later]])
+        return result
 
     def correlation(self, position: int) -> FloatArray:
         correlation = self.conditionals[position].correlation

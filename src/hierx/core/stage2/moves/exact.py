@@ -159,23 +159,30 @@ def propose_from_population(
 def accept_units(
     state: State,
     chosen: IntArray,
+    leaders: IntArray,
     z: FloatArray,
     log_likelihood: FloatArray,
     correction: FloatArray,
     step_size: FloatArray,
     adapt: float,
 ) -> None:
-    """Metropolis–Hastings for each unit. `correction` is log q(current) / q(proposed). A NaN ratio rejects."""
+    """Metropolis–Hastings for the units of each leader. `correction` is log q(current) / q(proposed). NaN rejects."""
     units, residuals = state.units, np.empty((z.shape[1], WIDTH))
     current = units[Z]
     for unit in chosen:
-        if not state.present[unit]:
-            continue
         ratio = load(log_likelihood, unit) - load(state.log_likelihood, unit) + load(correction, unit)
         standardise(units, state.inverse_sd, unit, current, residuals)
         ratio += half_distance(state.whitener, residuals)
         standardise(units, state.inverse_sd, unit, z, residuals)
-        accepted = ratio - half_distance(state.whitener, residuals) > log(uniform(state.stream))
+        ratio -= half_distance(state.whitener, residuals)
+        store(correction, unit, ratio - log(uniform(state.stream)) if leaders[unit] == unit else ratio)
+    for unit in chosen:
+        if leaders[unit] != unit:
+            store(correction, leaders[unit], load(correction, leaders[unit]) + load(correction, unit))
+    for unit in chosen:
+        if not state.present[unit]:
+            continue
+        accepted = load(correction, leaders[unit]) > 0.0
         store(state.log_likelihood, unit, where(accepted, load(log_likelihood, unit), load(state.log_likelihood, unit)))
         for parameter in range(z.shape[1]):
             store(

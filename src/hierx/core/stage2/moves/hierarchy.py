@@ -109,6 +109,19 @@ class Hierarchy:
             typical,
         )
 
+    def keep_together(self, leaders: IntArray) -> None:
+        """Clusters that share a series of linked units are accepted or rejected as one."""
+        for tree in self.trees:
+            clusters, size = tree.links[: leaders.size, moves.CLUSTER], len(tree.links)
+            if (clusters != clusters[leaders]).any():
+                from scipy.sparse import coo_array, csgraph
+
+                ties = coo_array((np.ones(leaders.size), (clusters, clusters[leaders])), shape=(size, size))
+                labels = csgraph.connected_components(ties)[1]
+                tree.links[:, moves.CLUSTER] = np.unique(labels, return_index=True)[1][labels][
+                    tree.links[:, moves.CLUSTER]
+                ]
+
     @property
     def is_flat(self) -> bool:
         """Whether it has neither levels nor selection."""

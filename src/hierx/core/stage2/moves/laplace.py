@@ -1,6 +1,7 @@
 """Normal approximations to the units' likelihoods. They only shape proposals, so their errors only cost time."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -23,13 +24,15 @@ class Laplace(NamedTuple):
 
 
 def fit_laplace(
-    evaluate: Callable[[FloatArray], FloatArray],
+    evaluate: Callable[[FloatArray, FloatArray], FloatArray],
     visited: Sequence[FloatArray],
     least_spread: FloatArray,
     free: IntArray,
     earlier: Laplace | None = None,
 ) -> Laplace:
     """The likelihood's mean gradient and curvature over some states z[unit, parameter, chain].
+
+    `evaluate` takes one of them and the rows around it.
 
     Differences are taken along the axes of the `earlier` fit, so that they stay inside a thin ridge. The curvature
     is made positive in the `free` parameters only. In a parameter that units share, doing so for each of them would
@@ -42,7 +45,7 @@ def fit_laplace(
         values, vectors = np.linalg.eigh((earlier.curvature * spread[:, None] * spread[..., None])[block])
         axes[block] = vectors / np.sqrt(values.clip(1, 1e8))[:, None]
     axes *= spread[..., None]
-    found = [derivatives(evaluate, state, STEP * axes[:, :, None])[1:] for state in visited]
+    found = [derivatives(partial(evaluate, state), state, STEP * axes[:, :, None])[1:] for state in visited]
     slopes, curvatures = (np.concatenate(parts, axis=1) for parts in zip(*found, strict=True))
     usable = (np.abs(curvatures) < 1e8).all(axis=(2, 3))  # a step can cross a bound
     weight = usable / np.maximum(usable.sum(axis=1, keepdims=True), 1)

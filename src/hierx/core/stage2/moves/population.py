@@ -6,6 +6,7 @@ import numpy as np
 
 from hierx.core.contracts.structure import Residuals
 from hierx.core.numerics import lanes
+from hierx.core.numerics.arrays import IntArray
 from hierx.core.numerics.lanes import WIDTH
 from hierx.core.stage2.moves.chain_state import ChainState, Move
 from hierx.core.stage2.moves.hierarchy import Hierarchy
@@ -31,8 +32,10 @@ class NonCentred(Move):
 
     name = "non_centred"
 
-    def __init__(self, hierarchies: list[Hierarchy]) -> None:
+    def __init__(self, hierarchies: list[Hierarchy], leaders: IntArray) -> None:
         self.hierarchies = hierarchies
+        for hierarchy in hierarchies:
+            hierarchy.keep_together(leaders)
 
     def step(self, chains: ChainState, adapt: float) -> None:
         for hierarchy in self.hierarchies:

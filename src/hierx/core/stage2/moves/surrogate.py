@@ -19,6 +19,7 @@ REACH = 8.0  # posterior SDs, past which the polynomials level off
 
 
 class Polynomials(NamedTuple):
+    parameters: IntArray
     centres: FloatArray  # [unit, parameter]
     whiteners: FloatArray  # [unit, parameter, parameter]
     recipes: IntArray  # [term, 2]: each term after the first is an earlier term times a coordinate
@@ -32,31 +33,29 @@ class Surrogate:
 
     def __init__(self, cohort: Cohort, z: FloatArray, rng: np.random.Generator) -> None:
         model = self._model = cohort.model
-        size, curves = len(model.names) - len(model.error_names), model.bind_curves(cohort.units)
-        centres = z[:, :size].mean(axis=2)
-        offsets = z[:, :size] - centres[..., None]
+        own, curves = model.curve_indices, model.bind_curves(cohort.units)
+        size, centres = own.size, z[:, own].mean(axis=2)
+        offsets = z[:, own] - centres[..., None]
         covariances = offsets @ offsets.transpose(0, 2, 1) / z.shape[2]
         factors = np.linalg.cholesky(covariances * (1 + 1e-6 * np.eye(size)) + 1e-100 * np.eye(size))
         picked = rng.integers(z.shape[2], size=POINTS)
         points = z.take(picked, axis=2)
-        points[:, :size] += 0.2 * offsets[..., picked] + 0.5 * factors @ rng.standard_normal((size, POINTS))
+        points[:, own] += 0.2 * offsets[..., picked] + 0.5 * factors @ rng.standard_normal((size, POINTS))
         theta, inside = model.space.decode(points, np.zeros(z.shape[1]))
         solved = np.hstack([curves(theta[..., first : first + BATCH]).copy() for first in range(0, POINTS, BATCH)])
         starts, recipes = (
             np.cumsum([0, *(len(unit) if model.has_curve else 1 for unit in cohort.units)]),
             _recipes(size),
         )
-        coefficients, on_logs = (
-            np.zeros((len(solved), len(recipes))),
-            (~(solved <= 0).any(axis=1) & model.has_curve).astype(np.int64),
-        )
-        self._polynomials = Polynomials(centres, np.linalg.inv(factors), recipes, starts, coefficients, on_logs)
+        coefficients = np.zeros((len(solved), len(recipes)))
+        on_logs = np.where((solved <= 0).any(axis=1), 0, int(model.has_curve))
+        self._polynomials = Polynomials(own, centres, np.linalg.inv(factors), recipes, starts, coefficients, on_logs)
         np.log(solved, out=solved, where=on_logs[:, None] > 0)
-        for unit, own in enumerate(map(slice, starts, starts[1:])):
-            usable = np.isfinite(solved[own]).all(axis=0) & np.isfinite(inside[unit])
+        for unit, rows in enumerate(map(slice, starts, starts[1:])):
+            usable = np.isfinite(solved[rows]).all(axis=0) & np.isfinite(inside[unit])
             terms = _all_terms(self._polynomials, points, unit)[:, usable]
             products = terms @ terms.T + 1e-6 * np.eye(len(terms))
-            coefficients[own] = np.linalg.solve(products, terms @ solved[own, usable].T).T
+            coefficients[rows] = np.linalg.solve(products, terms @ solved[rows, usable].T).T
         self._errors = model.bind_errors(cohort.units) if model.has_curve else lambda predicted, theta: predicted
         self._predicted = lanes.empty(len(solved), WIDTH)
         self._terms = lanes.empty(len(recipes) + size, WIDTH)
@@ -80,12 +79,12 @@ def _recipes(size: int) -> IntArray:
 @inlined
 def _fill_terms(polynomials: Polynomials, z: FloatArray, unit: int, row: int, terms: FloatArray) -> None:
     """terms[term], after which come the coordinates."""
-    centres, whiteners, recipes = polynomials[:3]
+    parameters, centres, whiteners, recipes = polynomials[:4]
     first, squares = len(recipes), full(0.0)
     for i in range(centres.shape[1]):
         value = full(0.0)
         for j in range(i + 1):
-            value += whiteners[unit, i, j] * (load(z, (unit, j, row)) - centres[unit, j])
+            value += whiteners[unit, i, j] * (load(z, (unit, parameters[j], row)) - centres[unit, j])
         store(terms, first + i, value)
         squares += value * value
     shrink = 1.0 / sqrt(1.0 + squares * REACH**-2)
@@ -110,7 +109,7 @@ def _all_terms(polynomials: Polynomials, z: FloatArray, unit: int) -> FloatArray
 @kernel
 def _predict(polynomials: Polynomials, z: FloatArray, terms: FloatArray, out: FloatArray) -> None:
     """Two observations and two terms at a time, so that four sums are under way at once."""
-    starts, coefficients, on_logs = polynomials[3:]
+    starts, coefficients, on_logs = polynomials[4:]
     for unit in range(len(z)):
         _fill_terms(polynomials, z, unit, 0, terms)
         for sample in range(starts[unit], starts[unit + 1], 2):

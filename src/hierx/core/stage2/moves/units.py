@@ -60,7 +60,9 @@ class Exact:
             found[self.chosen] = self._some(chains.proposal[self.chosen], chains.prior_weights)
         else:
             found = chains.evaluate(chains.proposal)
-        exact.accept_units(chains.state, self.chosen, chains.proposal, found, chains.correction, self.step_size, adapt)
+        exact.accept_units(
+            chains.state, self.chosen, chains.leaders, chains.proposal, found, chains.correction, self.step_size, adapt
+        )
 
 
 class Nearby(Move):
@@ -120,7 +122,7 @@ class SlowUnits(Move):
                 self.units.jump(chains, self._mixtures, from_population=False)
 
     def tune(self, chains: ChainState, settled: bool) -> None:
-        if len(chains.history.entries) < 4:
+        if len(chains.history.entries) < 4 or chains.depths.any():
             return
         z = np.array([each[:, chains.free] for _, each in chains.history.entries])
         z = z[len(z) // 4 :]
