@@ -9,7 +9,19 @@ import time
 import traceback
 from pathlib import Path
 
-from benchmarks import accuracy, aspart, everyday, extensions, features, joint_models, odes, scale, start_up  # noqa: F401  (they register their cases)
+from benchmarks import (  # noqa: F401  (they register their cases)
+    accuracy,
+    aspart,
+    coverage,
+    everyday,
+    extensions,
+    features,
+    joint_models,
+    moves,
+    odes,
+    scale,
+    start_up,
+)
 from benchmarks.harness import CASES, WORK, Bench, cpu_seconds
 
 

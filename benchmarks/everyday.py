@@ -115,3 +115,14 @@ def threads(bench):
     for name, least in (("pooled_two", 1.6), ("neutropenia", None)):
         (_, one), (_, two) = bench.in_process([bench.everyday(name, sampling={"workers": n}) for n in (1, 2)])
         bench.ratio(f"{name}: one / two", one, two, least)
+
+
+@case
+def segments(bench):
+    """Studies whose parameters change through time, beside the same studies with constant ones."""
+    kidneys, quinidine = bench.everyday("changing_kidneys"), bench.everyday("quinidine")
+    quinidine["populations"]["main"]["include"] = {"cl": ["AAG"]}
+    for name, settings in (("changing_kidneys", kidneys), ("quinidine", quinidine)):
+        studies = [settings | {"data": settings["data"] | {"within_unit": rule}} for rule in ("mean", "carry_forward")]
+        (constant, _), (changing, _) = bench.in_process(studies)
+        bench.ratio(f"{name}: carried forward / the mean", changing, constant, most=3)

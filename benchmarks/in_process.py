@@ -12,8 +12,8 @@ import hierx
 
 
 def main():
+    hierx.run(hierx.load_study(sys.argv[1], sampling={"max_sweeps": 100, "target_ess": 50}))
     for path in sys.argv[1:]:
-        hierx.run(hierx.load_study(path, sampling={"max_sweeps": 100}))
         with tempfile.TemporaryDirectory() as out:
             cpu, wall = time.process_time(), time.perf_counter()
             status = hierx.run(path, out).status

@@ -61,3 +61,49 @@ def reading(bench):
         settings = bench.write_study({"data": {"unit": ["ID"]}, "model": {"kind": "one_compartment"}}, events=events)
         seconds.append(timed(hierx.check, hierx.build_study(settings))[1])
     bench.ratio("a million / 100,000", seconds[2], seconds[1], most=13)
+
+
+def _sparse_study(bench, n_subjects, n_doses=1, n_covariates=0, **changes):
+    """Simulated patients on daily oral doses, each with three samples after the last."""
+    rng = np.random.default_rng(1)
+    x = pd.DataFrame(rng.normal(size=(n_subjects, n_covariates))).add_prefix("x").assign(ID=range(n_subjects))
+    cl, v = rng.lognormal(np.log([3, 60]), [0.3, 0.2], (n_subjects, 2)).T[..., None]
+    rate, ka = cl * np.exp(0.2 * x.filter(["x0"]).to_numpy().sum(axis=1, keepdims=True)) / v, 1.2
+    since = rng.uniform([0.3, 2, 12], [2, 8, 24], (n_subjects, 3)).round(2)
+    eliminated, absorbed = (np.exp(-k * since) * np.expm1(-24 * k * n_doses) / np.expm1(-24 * k) for k in (rate, ka))
+    curve = 100 / v * ka / (ka - rate) * (eliminated - absorbed)
+    samples = {
+        "ID": x.ID.repeat(3),
+        "TIME": 24 * (n_doses - 1) + since.ravel(),
+        "DV": rng.normal(curve, 0.15 * curve).ravel(),
+    }
+    population = {"parameters": {"ka": {"structure": {"kind": "nested", "residual": False}}}}
+    settings = {
+        "data": {"unit": ["ID"]},
+        "model": {"kind": "one_compartment", "route": "oral", "error": "proportional"},
+    }
+    if n_covariates:
+        population["parameters"]["cl"] = {"select": ["all"]}
+        group = {"columns": list(x)[:-1], "prior": {"kind": "beta_binomial", "b": n_covariates}}
+        settings["covariates"] = {"all": group}
+    return bench.write_study(
+        settings | {"populations": {"main": population}} | changes,
+        observations=pd.DataFrame(samples),
+        doses=x[["ID"]].assign(TIME=0, AMT=100, II=24, ADDL=n_doses - 1),
+        covariates=x,
+    )
+
+
+@case
+def sparse(bench):
+    """Ten times the units with cross-validation, the doses, and the covariates, in a sparse study."""
+    studies = (_sparse_study(bench, n, cross_validation={}, **TWO_WORKERS) for n in (400, 4000))
+    small, large = (bench.command(settings)[0] for settings in studies)
+    bench.ratio("4,000 / 400 units", large.cpu, small.cpu, most=13)
+    bench.record("peak memory with 4,000, GB", large.gigabytes, most=4)
+    for label, studies in (
+        ("2,000 / 200 doses", [_sparse_study(bench, 60, n_doses=n) for n in (200, 2000)]),
+        ("300 / 30 covariates", [_sparse_study(bench, 400, n_covariates=n) for n in (30, 300)]),
+    ):
+        (few, _), (many, _) = bench.in_process(studies)
+        bench.ratio(label, many, few, most=13)

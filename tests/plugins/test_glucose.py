@@ -143,3 +143,11 @@ def test_map_recovers_the_two_compartment_model_from_precise_data():
     unit = replace(unit, values=model.predict(truth[None], unit)[0])
     estimate = MaximumPosterior().estimate(UnitTarget(Model(model), unit), np.random.default_rng(1))
     np.testing.assert_allclose(estimate.value, truth, rtol=0.02)
+
+
+def test_insulin_is_basal_until_the_injection():
+    early = subject(times=np.where(TIMES == 0, -5, TIMES), insulin=np.where(TIMES <= 0, 8, INSULIN))
+    on_time = subject(insulin=np.where(TIMES <= 0, 8, INSULIN))
+    np.testing.assert_allclose(predict(MinimalModel(), early), predict(MinimalModel(), on_time))
+    responses = (derived(MinimalModel(), each)["acute_insulin_response"] for each in (early, on_time))
+    np.testing.assert_allclose(*responses)

@@ -38,6 +38,19 @@ class Decay(hierx.CurveModel):
         return theta[:, [0]] * np.exp(-theta[:, [1]] * unit.times)
 
 
+@caught_by("defaults_and_orderings_name_its_parameters")
+class OrdersAStranger(Decay):
+    def orderings(self, units):
+        return [{"height": 1, "width": -1}]
+
+
+@caught_by("a_change_to_the_same_values_changes_nothing")
+class HalvesAtEachChange(Decay):
+    def bind_segments(self, courses):
+        batch, segments = super().bind_segments(courses), np.concatenate([each.segments for each in courses])
+        return lambda theta: batch(theta) / 2.0 ** segments[:, None]
+
+
 @caught_by("parameters_are_usable")
 class NegativePriorOnLogScale(Decay):
     def parameters(self):

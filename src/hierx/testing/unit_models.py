@@ -7,8 +7,9 @@ from typing import Any
 import numpy as np
 
 from hierx.core.contracts.parameter import Derived
-from hierx.core.contracts.unit import Dose, Signal, Unit
+from hierx.core.contracts.unit import Course, Dose, Signal, Unit
 from hierx.core.contracts.unit_model import CurveModel, DrawsModel, LikelihoodModel, Needs, UnitModel
+from hierx.core.model.segments import carries_state
 from hierx.core.numerics.arrays import FloatArray
 from hierx.testing.common import (
     STANDARD_ERRORS,
@@ -141,6 +142,21 @@ def bind_agrees_with_the_plain_method(model: UnitModel, **example: Any) -> None:
         require(same(expected, found, BIND_TOLERANCE), f"`bind` and `{_name(model)}` give different values.")
 
 
+def defaults_and_orderings_name_its_parameters(model: UnitModel, **example: Any) -> None:
+    units, names = [_example(model, **example)[1]] * 2, {each.name for each in model.parameters()}
+    given = {*model.default_priors(units), *(name for each in model.orderings(units) for name in each)}
+    require(given <= names, f"`default_priors` or `orderings` names {sorted(given - names)}, which is no parameter.")
+
+
+def a_change_to_the_same_values_changes_nothing(model: UnitModel, **example: Any) -> None:
+    theta, unit = _example(model, **example)
+    if isinstance(model, CurveModel) and carries_state(model):
+        starts, rows = np.array([-np.inf, np.median(unit.times)]), as_bound([theta])
+        course = Course(unit, starts, (unit.times >= starts[1]).astype(int), [unit.constants] * 2)
+        expected, found = _bound(model, [unit], rows).copy(), model.bind_segments([course])(rows.repeat(2, axis=0))
+        require(same(expected, found, 1e-4), "`bind_segments` and `bind` differ where no parameter changes.")
+
+
 def likelihood_matches_the_simulations(model: UnitModel, **example: Any) -> None:
     """For data simulated at θ, the score has mean zero, and its variance is the mean curvature."""
     if not (isinstance(model, LikelihoodModel) and _simulates(model)):
@@ -169,6 +185,8 @@ def unit_model_checks() -> list[Check]:
         gives_a_result_for_each_row,
         rows_are_independent,
         bind_agrees_with_the_plain_method,
+        defaults_and_orderings_name_its_parameters,
+        a_change_to_the_same_values_changes_nothing,
         likelihood_matches_the_simulations,
         *general_checks(_calls),
     ]

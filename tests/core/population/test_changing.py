@@ -152,6 +152,6 @@ def test_simulated_amounts_carry_over():
     study = dosed_study(occasions(6), ["ID", "OCC"], {})
     study["model"]["fixed"]["sigma"] = 1e-9
     (made,) = hierx.simulate(study, values={"cl": {"typical": 1, "sd_residual": 0.5}})
-    y = made.tables["events"].rename(columns=str.lower).dv.dropna().to_numpy(float).reshape(-1, 4)
+    y = made.events.rename(columns=str.lower).dv.dropna().to_numpy(float).reshape(-1, 4)
     first, second = np.log(y[:, 0] / y[:, 1]) / 3, np.log(y[:, 2] / y[:, 3]) / 3
     np.testing.assert_allclose(y[:, 2], 10 * (1 + np.exp(-6 * first)) * np.exp(-2 * second), rtol=1e-4)

@@ -1,17 +1,22 @@
 """The moves that only speed the chains up leave the answer as it is, and do their job."""
 
 import numpy as np
-from quadrature import HYPERPRIORS, assert_agrees, one_level
+import pandas as pd
+import pytest
+from quadrature import HYPERPRIORS, assert_agrees, moments, one_level
 from scipy import stats
-from scipy.special import logsumexp
-from small_studies import flat, run
+from scipy.special import logsumexp, softmax
+from small_studies import Counts, flat, run
 
 import hierx
 from hierx.core.numerics import diagnostics
 from hierx.core.run.plan import plan_study
+from hierx.core.stage2 import chains, threads
 from hierx.core.stage2.chains import Chains, Scheme
 from hierx.core.stage2.cohort import Cohort
+from hierx.core.stage2.moves import screened, surrogate
 from hierx.core.stage2.trace import Trace
+from hierx.plugins.kinetics.nonlinear import MichaelisMenten
 
 
 class OneEstimate(hierx.LikelihoodModel):
@@ -73,3 +78,82 @@ def test_units_on_thin_curved_ridges():
     marginal = [logsumexp(prior - 0.5 * ((z[:, None] + np.exp(other) - each) / 0.03) ** 2, axis=1) for each in y]
     exact, _ = one_level(z, np.array(marginal), np.linspace(-2.5, 2.5, 90))
     assert_agrees(run(flat(y, 1), {"update": "exact"}, Ridge()), exact.terms)
+
+
+COUNTS = pd.DataFrame({"subject": range(12), "count": [2, 9, 4, 1, 14, 6, 3, 22, 5, 0, 8, 3]})
+
+
+@pytest.mark.parametrize("degree", [1, 2, 8])
+def test_screened_steps_are_exact_however_poor_the_surrogate(monkeypatch, degree):
+    monkeypatch.setattr(surrogate, "MOST_DEGREE", degree)
+    monkeypatch.setattr(screened, "USEFUL", 1e-9)
+    monkeypatch.setattr(screened, "PLAIN_PERIOD", 16)
+    z = np.linspace(-5, np.log(200), 700)
+    log_likelihood = stats.poisson.logpmf(COUNTS["count"].to_numpy()[:, None], np.exp(z))
+    exact, _ = one_level(z, log_likelihood, np.linspace(-1, 4, 120))
+    assert_agrees(run(COUNTS, {"update": "exact"}, Counts()), exact.terms)
+
+
+class Sum(OneEstimate):
+    """The data give effect + exp(other), as they give the sum of two compartments' volumes."""
+
+    kind: str = "sum"
+
+    def parameters(self):
+        return [hierx.Parameter(name, hierx.Normal(sd=2), "identity") for name in ("effect", "other")]
+
+    def bind(self, units):
+        observed = np.array([unit.values for unit in units])
+        return lambda theta: -0.5 * ((theta[:, 0] + np.exp(theta[:, 1]) - observed) / 0.3) ** 2
+
+
+def test_the_moves_for_slow_fits_match_importance_sampling_from_the_prior(monkeypatch):
+    rng, y = np.random.default_rng(5), np.array([1.2, 2.0, 0.4, 1.5])
+    means, sds = rng.normal(0, 2, (2, 2_000_000)), np.abs(rng.normal(0, 1, (2, 2_000_000)))
+    others = np.exp(rng.normal(means[1], sds[1], (y.size, means.shape[1])))
+    weight = softmax(stats.norm.logpdf(y[:, None], means[0] + others, np.hypot(sds[0], 0.3)).sum(axis=0))
+    assert 1 / (weight @ weight) > 30_000
+    warm_up, added = Chains.warm_up, []
+
+    def warm_up_as_if_slow(self):
+        warm_up(self)
+        self.add_slow_moves()
+        self.moves = [each for each in self.moves if each.name != "joint"]
+        added.extend(each.name for each in self.moves)
+
+    monkeypatch.setattr(Chains, "warm_up", warm_up_as_if_slow)
+    monkeypatch.setattr(chains, "loose_parameters", lambda *_: [1])
+    results = run(flat(y, 1), {"update": "exact"}, Sum())
+    assert {"regional", "profile", "slow_units"} <= set(added)
+    for name, mean, sd in zip(("effect", "other"), means, sds, strict=True):
+        assert_agrees(results, {"intercept": moments(weight, mean), "sd_residual": moments(weight, sd)}, parameter=name)
+
+
+def saturable_study(**more):
+    rng, times, rows = np.random.default_rng(3), np.array([0.5, 2, 4, 8, 14]), []
+    for person in range(8):
+        theta, dose = rng.lognormal(np.log([12, 2, 20]), 0.2), 150.0 * (1 + person % 3)
+        curve = MichaelisMenten().predict(theta[None], hierx.Unit.of(times, doses=[hierx.Dose(0, dose)]))[0]
+        rows += [
+            (person, 0, dose, np.nan),
+            *((person, t, 0, y) for t, y in zip(times, rng.normal(curve, 0.2), strict=True)),
+        ]
+    data = {"unit": ["ID"], "events": pd.DataFrame(rows, columns=["ID", "TIME", "AMT", "DV"])}
+    return {"data": data, "model": MichaelisMenten(error="additive"), "populations": {"main": {}}} | more
+
+
+def test_threads_change_no_number(monkeypatch):
+    monkeypatch.setattr(threads, "WORTH_A_THREAD", 1e-9)
+    one, three = (hierx.run(saturable_study(sampling={"workers": count, "max_sweeps": 300})) for count in (1, 3))
+    pd.testing.assert_frame_equal(one.population, three.population, check_exact=True)
+
+
+def test_a_solver_that_is_too_coarse_is_not_used(monkeypatch):
+    def coarser(self):
+        return [self.model_copy(update={"scale": 1.2})]
+
+    study = saturable_study(sampling={"workers": 1, "target_ess": 300})
+    sound = hierx.run(study).population
+    monkeypatch.setattr(MichaelisMenten, "coarser", coarser)
+    found = hierx.run(study).population
+    assert ((found["mean"] - sound["mean"]).abs() < 4 * np.hypot(found.mcse_mean, sound.mcse_mean)).all()

@@ -22,6 +22,7 @@ class Parameter:
     unit: str = ""
     nuisance: bool = False  # keeps its stage-1 prior, and stays out of the population model
     display_factor: float = 1.0  # figures and the terminal show θ in multiples of this; files never do
+    typical: float | None = None  # a population holds its typical value here, unless the study states an `intercept`
 
     def __post_init__(self) -> None:
         if self.scale not in get_args(Scale):

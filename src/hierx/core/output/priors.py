@@ -87,7 +87,8 @@ def _log_priors(population: FittedPopulation) -> Iterator[tuple[str, str, FloatA
             yield name, "shared", draws, parameter.prior.log_density(draws)
         elif not design.shared:
             for term, (mean, sd) in ({"intercept": design.intercept} | _coefficients(design)).items():
-                yield name, term, series[name, term], -0.5 * np.square((series[name, term] - mean) / sd)
+                if term != "intercept" or parameter.typical is None:
+                    yield name, term, series[name, term], -0.5 * np.square((series[name, term] - mean) / sd)
             for term in design.sd_terms:
                 yield name, term, series[name, term], design.sd_prior.log_density(series[name, term])
 

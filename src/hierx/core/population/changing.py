@@ -14,10 +14,8 @@ from hierx.core.contracts.unit import Unit
 from hierx.core.model.model import Model
 from hierx.core.model.segments import Effects, SegmentedModel, carries_state
 from hierx.core.numerics.arrays import FloatArray
-from hierx.core.population.design import Design, ParameterDesign, prior_of
+from hierx.core.population.design import PINNED, Design, ParameterDesign, prior_of
 from hierx.core.population.regression import Regression, SelectionGroup
-
-PINNED = 1e-6  # the prior SD of a selected coefficient's intercept, as a share of its own
 
 
 def _coefficients(design: Design) -> Iterator[tuple[ParameterDesign, Term, str, FloatArray, float, float]]:

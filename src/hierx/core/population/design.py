@@ -17,6 +17,7 @@ from hierx.core.population.regression import Regression, regression
 from hierx.core.study.schema import Hyperprior, ParameterSettings, Population, Study
 
 Label = tuple[str, str]  # a parameter and a term
+PINNED = 1e-6  # the prior SD of an intercept that is held, as a share of its usual one
 VAGUE = 1e6  # the nominal SD for a shared parameter, whose real prior is its stage-1 prior
 
 
@@ -191,7 +192,10 @@ def _parameter_design(
     parameter, population = model.parameters[index], study.populations[name]
     own = population.parameters.get(parameter.name, ParameterSettings())
     structure, stated = own.structure or population.structure, study.stated_hyperprior(name, parameter.name)
-    intercept = (stated.intercept and stated.intercept.normal_moments()) or model.usual_range(index)
+    usual = model.usual_range(index)
+    if parameter.typical is not None:
+        usual = float(parameter.transformed(np.array(parameter.typical))), PINNED * usual[1]
+    intercept = (stated.intercept and stated.intercept.normal_moments()) or usual
     groups = [
         study.covariates[group] for group in dict.fromkeys(population.select if own.select is None else own.select)
     ]

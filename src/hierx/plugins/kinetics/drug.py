@@ -33,7 +33,8 @@ def positive(name: str, median: float, sd: float = 3.0) -> Parameter:
 CL, V = positive("cl", 1.0, 3.5), positive("v", 10.0)
 _KA, _TLAG, _DURATION = positive("ka", 1.0, 2.5), positive("tlag", 0.5, 2.0), positive("duration", 1.0, 2.0)
 _BIOAVAILABILITY = Parameter("bioavailability", LogitNormal(sd=2.0), "logit")
-_RELATIVE_BIOAVAILABILITY, _INFUSION_RATE = positive("bioavailability", 1.0, 0.7), positive("infusion_rate", 100.0)
+_RELATIVE_BIOAVAILABILITY = replace(positive("bioavailability", 1.0, 0.7), typical=1.0)
+_INFUSION_RATE = positive("infusion_rate", 100.0)
 
 
 class FirstDose(NamedTuple):

@@ -91,7 +91,7 @@ def _levelling_off(chains: ChainState) -> list[int]:
         (each.index, side * min(3 * each.intercept[1], FAR))
         for each in chains.design.parameters
         for side in (-1, 1)
-        if not each.shared and cohort.model.parameters[each.index].scale != "identity"
+        if not each.shared and cohort.model.parameters[each.index].scale != "identity" and each.intercept[1] > 0.1
     ]
     units = np.unique(np.linspace(0, len(cohort) - 1, PROBED_UNITS).astype(int))
     log_likelihood, now, found = cohort.bind_likelihood(units), chains.state.log_likelihood[units], []
