@@ -41,7 +41,7 @@ def _seconds_per_draw(settings, left_out):
     with _without(left_out):
         results = hierx.run(settings)
     seconds = results.plot_tables["analyses"].query("role == 'population'").seconds.sum()
-    return seconds / np.clip(results.population.ess_bulk.min(), 1, 1000)
+    return seconds / np.clip(results.population.ess_bulk.fillna(0).min(), 1, 1000)
 
 
 @case

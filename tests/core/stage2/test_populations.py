@@ -300,3 +300,10 @@ def test_more_covariates_than_units():
     results = run(table, {"select": ["all"]}, covariates=groups)
     assert results.status == 0
     assert results.inclusion.query("probability > 0.5").covariate.tolist() == ["x3"]
+
+
+def test_a_shared_error_when_the_curve_is_fixed():
+    table, (sds, log_mass) = repeated(), sd_grid(400)
+    weight = softmax(log_mass + stats.norm.logpdf(table.dv.to_numpy()[:, None], 1, sds).sum(axis=0))
+    results = run(table, model=SHARED_ERROR.model_copy(update={"fixed": {"effect": 1}}))
+    assert_agrees(results, {"shared": moments(weight, sds)}, parameter="kappa")

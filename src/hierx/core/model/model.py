@@ -227,11 +227,11 @@ class Model:
 
 def _remembering(batch: Batch, used: IntArray) -> Batch:
     """A call that changes only the error parameters needs no new curves."""
-    last, result = b"", np.empty((0, 0))
+    last, result = (0, b""), np.empty((0, 0))
 
     def remembered(theta: FloatArray) -> FloatArray:
         nonlocal last, result
-        if (given := theta.take(used, axis=1).tobytes()) != last:
+        if (given := (theta.shape[2], theta.take(used, axis=1).tobytes())) != last:
             result, last = batch(theta), given  # type: ignore[assignment]
         return result
 

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from hierx.core.messages import counted, listed
+from hierx.core.model.segments import carries_state
 from hierx.core.output.bounds import pressed_sds
 from hierx.core.output.flags import Flag
 from hierx.core.output.outcome import Outcome
@@ -44,6 +45,12 @@ def _idle_settings(outcome: Outcome) -> Iterator[str]:
     selected = {group for each in study.populations.values() for group in each.selected_groups()}
     if study.populations and (idle := [group for group in study.covariates if group not in selected]):
         yield f"No population selects from the covariate groups {listed(idle)}. Name them under `select`."
+    for each in outcome.analyses.values() if study.populations else ():
+        if any(unit.follows for unit in each.cohort.units) and not carries_state(each.cohort.model.plugin):
+            yield (
+                f"{each.name}: this model cannot carry amounts over, so earlier occasions' doses are solved with the "
+                "later one's parameters. Unless they are washed out, write it as an OdeModel."
+            )
     for name, population in outcome.populations.items():
         model = population.analysis.cohort.model
         stated = [

@@ -7,7 +7,7 @@ from hierx.core.stage2.moves.chain_state import ChainState, Move
 from hierx.core.stage2.moves.tree import INTERCEPT
 from hierx.core.stage2.state import MEAN, Z
 
-STEPS = 4
+MOST_STEPS = 4
 
 
 class SharedErrors(Move):
@@ -25,8 +25,8 @@ class SharedErrors(Move):
         state, z, rng = chains.state, chains.proposal, chains.rng
         z[:] = state.units[Z]
         values = z[0, self.indices]
-        steps = self._factor @ rng.standard_normal((STEPS, *values.shape))
-        for step, threshold in zip(steps, -rng.standard_exponential((STEPS, WIDTH)), strict=True):
+        steps = self._factor @ rng.standard_normal((min(2 * len(values), MOST_STEPS), *values.shape))
+        for step, threshold in zip(steps, -rng.standard_exponential((len(steps), WIDTH)), strict=True):
             z[:, self.indices] = values + step
             found = chains.evaluate(z)
             ratio = (found - state.log_likelihood)[state.present].sum(axis=0)
