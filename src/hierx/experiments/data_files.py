@@ -1,6 +1,8 @@
 """Units as tables, and a study's settings pointed at them, such that the reader gives the same units back."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from itertools import zip_longest
 from typing import Any
 
 import numpy as np
@@ -11,6 +13,7 @@ from pydantic_core import to_jsonable_python
 from hierx.core.contracts.unit import Dose, Unit
 from hierx.core.contracts.unit_model import Needs
 from hierx.core.data.units.doses import OWN_INPUT
+from hierx.core.model.segments import series_of
 from hierx.core.results.csv_text import inert
 from hierx.core.study.schema import Study
 from hierx.experiments.assay import is_below
@@ -18,14 +21,25 @@ from hierx.experiments.layout import Layout
 
 
 def event_table(units: Sequence[Unit], unit_columns: Sequence[str], needs: Needs) -> pd.DataFrame:
-    """Each unit has its whole dosing history, so that none depends on another's rows."""
-    rows = [dict(zip(unit_columns, unit.key, strict=True)) | row for unit in units for row in _events(unit, needs)]
+    """A unit has its whole dosing history, unless it follows another occasion on a running clock."""
+    own = [unit for series in series_of(units) for unit in _with_own_doses([units[place] for place in series])]
+    rows = [dict(zip(unit_columns, unit.key, strict=True)) | row for unit in own for row in _events(unit, needs)]
     table = pd.DataFrame(rows)
     if needs.doses and "amt" not in table:
         table["amt"] = np.nan
     if "cmt" in table and set(table["cmt"].dropna()) == {OWN_INPUT}:
         del table["cmt"]
     return table
+
+
+def _with_own_doses(series: Sequence[Unit]) -> Iterator[Unit]:
+    """Each dose goes to the occasion during which it is given."""
+    doses, first = series[-1].doses, 0
+    for unit, later in zip_longest(series, series[1:]):
+        given = sum(dose.time < later.follows[1] for dose in doses) if later and later.follows else len(doses)
+        stop = max(given, unit.doses_before.max())
+        yield replace(unit, doses=doses[first:stop], doses_before=unit.doses_before - first)
+        first = stop
 
 
 def _events(unit: Unit, needs: Needs) -> list[dict[str, Any]]:
@@ -97,7 +111,7 @@ def data_settings(study: Study, layout: Layout, needs: Needs, written: bool) -> 
         "unit": list(layout.unit_columns),
         "columns": {role: name for role, name in study.data.columns.items() if role in needs.constants},
         "reference": {name: inert(each[0]) if written else each[0] for name, each in levels.items() if len(each)},
-        "clock": "restarts" if needs.doses else None,
+        "clock": "restarts" if needs.doses and not any(unit.follows for unit in layout.units) else None,
         "dv_scale": "natural" if needs.concentration else None,
     }
     return {key: value for key, value in settings.items() if value} | {"comments": []}

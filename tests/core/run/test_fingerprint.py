@@ -44,7 +44,7 @@ def test_an_edit_to_numerical_code_refits_and_recompiles_and_an_edit_to_a_messag
     edit(copy / "core/messages.py", "Did you mean", "Perhaps")
     edit(copy / "core/output/remarks.py", "Look at the fits", "See the fits")
     edit(copy / "core/stage2/fit.py", "It missed its precision target", "The chains fell short of their target")
-    edit(copy / "core/model/space.py", "Give it a prior inside that range.", 'Choose "\n"another prior, please.')
+    edit(copy / "core/model/tabulation.py", "Give it a prior inside that range.", 'Choose "\n"another prior, please.')
     edit(copy / "plugins/errors.py", "its SD would be zero", "it would have no spread")
     assert probe(tmp_path) == [first, False]
     keys = {first}

@@ -17,7 +17,7 @@ from hierx.core.numerics.arrays import IntArray
 from hierx.core.numerics.diagnostics import pareto_k
 from hierx.core.stage2 import pace
 
-LEAST_REWEIGHTED = 1024  # fewer states can miss a rare, heavy weight, so they must show a smaller error
+LEAST_SWEEPS = 3072  # fewer can miss a rare, heavy weight, so they must show a smaller error in proportion
 REFIT_STATES = 100  # about what a longer full fit saves each imprecise fold
 PLAIN_STATES = 2048  # a fold that needs more than this is treated as an outlier
 MAX_PARETO_K = 0.45  # above a half, the weights have no variance, and their reported error is too small
@@ -51,25 +51,25 @@ def refit_folds(scoring: Scoring, folds: list[Fold]) -> Part:
 
 def _reweight(sampler: FoldSampler, folds: list[Fold], target: float) -> None:
     """Run the full fit on for as long as that beats refitting. It also shortens the refits bridged to it."""
-    more = FIRST_STATES
+    more, least = FIRST_STATES, LEAST_SWEEPS // sampler.thinning
     while folds:
         sampler.run(more, [(fold.units, fold.full) for fold in folds])
         done, imprecise = folds[0].full.states, 0
         for fold in folds:
             value, error = log_mean(-fold.full.values, sampler.pooled)
-            if error > target * min(done / LEAST_REWEIGHTED, 1):
+            if error > target * min(done / least, 1):
                 imprecise += 1
             elif pareto_k(-fold.full.values) <= MAX_PARETO_K:
                 fold.score = LogEstimate(-value, error)
         tried, folds = len(folds), [fold for fold in folds if fold.score is None]
-        more = done if done < LEAST_REWEIGHTED else done // 2
-        if done < LEAST_REWEIGHTED and len(folds) < tried / 2:
+        more = min(done, least - done) if done < least else done // 2
+        if done < least and len(folds) < tried / 2:
             # Where most folds hardly move the population, the rest fail by the noise of their candidates.
             sampler.likelihood.candidates *= 3
             more = done
             for fold in folds:
                 fold.full = FoldDraws()
-        elif done >= LEAST_REWEIGHTED and (imprecise * REFIT_STATES < more or done > MAX_STATES / 2):
+        elif done >= least and (imprecise * REFIT_STATES < more or done > MAX_STATES / 2):
             return
 
 
