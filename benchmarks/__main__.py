@@ -38,6 +38,7 @@ def parse():
     add("--studies", type=Path, default=Path("studies"), help="a folder of study folders")
     add("--everyday", type=Path, default=Path("everyday"), help="the folder of everyday studies")
     add("--nlmixr2", type=Path, help="the conda prefix with nlmixr2")
+    add("--release", help="the `src` folder of an earlier release")
     add("--keep", action="store_true", help="reuse the peers' last runs on this machine")
     add("--warfarin", type=Path, help="the warfarin table (default: inputs/warfarin_data.csv beside the studies)")
     add("--peers", type=Path, default=os.environ.get("HIERX_PEERS"), help="the conda prefix with CmdStan and JAGS")

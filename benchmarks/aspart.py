@@ -1,7 +1,9 @@
 """The insulin aspart study, beside Stan, JAGS and emcee."""
 
 import shutil
+from concurrent.futures import ThreadPoolExecutor
 from functools import cache
+from statistics import median
 
 import pandas as pd
 
@@ -101,3 +103,24 @@ def paper(bench):
     bench.record("folds", len(pd.read_csv(out / "scores.csv")), least=704)
     bench.record("report.html, MB", (out / "report.html").stat().st_size / 1e6, most=10)
     agree_with(bench, "visit", estimates(out, "visit"), peer)
+
+
+@case
+def release(bench):
+    """The aspart cases beside an earlier release. Each version has a core of its own."""
+    if not bench.options.release:
+        raise SystemExit("This case needs an earlier release. Give its `src` folder as --release.")
+    cases = {
+        "plain": [only(bench.study("aspart", seed=seed), *PLAIN) for seed in range(1, 6)],
+        "selection": [only(bench.study("aspart", seed=seed), "visit_selected") for seed in range(1, 6)],
+        "aspart_tight": [bench.study("aspart_tight", seed=seed) for seed in range(1, 6)],
+        "paper": [bench.study("aspart", cross_validation={})],
+    }
+    with ThreadPoolExecutor(2) as threads:
+        for name, studies in cases.items():
+            runs = [
+                threads.submit(bench.in_process, studies, **each)
+                for each in ({}, {"PYTHONPATH": bench.options.release})
+            ]
+            now, then = (median(cpu for cpu, _ in each.result()) for each in runs)
+            bench.ratio(f"{name}: now / then", now, then, most=0.5 if name == "paper" else 1.1)

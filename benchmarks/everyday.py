@@ -41,6 +41,14 @@ def nlmixr2(bench):
         bench.record(f"geometric mean{label}", np.exp(np.mean(np.log(ratios))), least=10)
 
 
+@case
+def commands(bench):
+    """The same six as whole commands, with start-up, beside nlmixr2's fit alone."""
+    for name in FASTER_METHOD:
+        usage, _ = bench.command(bench.everyday(name))
+        bench.ratio(f"{name}: nlmixr2 / hierx run", bench.kept(name, _nlmixr2_seconds, bench, name), usage.cpu)
+
+
 def beside_stan(bench, settings, peer, least=None):
     """Under the priors that the Stan model has."""
     agree_with(bench, "means", estimates(bench.command(settings)[1], "main"), peer)

@@ -139,9 +139,9 @@ class Bench:
         return self.write_study(read_study(self.options.everyday / name / "study.toml") | changes)
 
     def kept(self, key, function, *arguments):
-        """A slow peer's result. With `--keep`, one from an earlier run on this machine will do."""
-        path = WORK / f"kept-{key}.pickle"
-        if not (self.options.keep and path.exists()):
+        """A slow peer's result, found once in a run. With `--keep`, one from an earlier run will do."""
+        path = (WORK if self.options.keep else self.scratch) / f"kept-{key}.pickle"
+        if not path.exists():
             path.write_bytes(pickle.dumps(function(*arguments)))
         return pickle.loads(path.read_bytes())
 
