@@ -17,6 +17,7 @@ from hierx.core.stage2.chains import Chains, Scheme
 from hierx.core.stage2.checks.repair import enlarged
 from hierx.core.stage2.cohort import Cohort
 from hierx.core.stage2.fit import FitSettings
+from hierx.core.stage2.moves.units import Jumps
 from hierx.core.stage2.shortcuts import simplified
 from hierx.core.study.schema import CrossValidation
 
@@ -63,6 +64,8 @@ class FoldSampler:
         for hierarchy in self.chains.hierarchies:
             hierarchy.effort = EFFORT if hierarchy.design.residual else 1.0
         self.thinning = int(np.clip(round(scoring.sweeps_per_draw / 4), 1, 3))
+        for jumps in (each for each in self.chains.moves if isinstance(each, Jumps)):
+            jumps.period = self.thinning  # one for each state will do
         capacity = int(np.clip(BATCH_VALUES / self.chains.state.units[0].size, 16, BATCH))
         self._recorder = Recorder(self.chains, capacity, self.thinning)
         self.likelihood = FoldLikelihood(

@@ -96,6 +96,7 @@ class Jumps(Move):
 
     def __init__(self, units: Exact, chains: ChainState) -> None:
         self.units, self._turns = units, list[tuple[exact.MixtureProposals | None, bool]]([(None, True)])
+        self.period, self._calls = 1, 0
         if mixtures := [fit.mixture.defensive(~chains.modelled) for fit in chains.cohort.fits if fit.mixture]:
             subsets = chains.free, np.flatnonzero(~chains.modelled), np.flatnonzero(chains.has_residual)
             whole, nuisance, varying = (
@@ -105,7 +106,9 @@ class Jumps(Move):
             self._turns = [turn for turn in turns if turn[0]]
 
     def step(self, chains: ChainState, adapt: float) -> None:
-        self.units.jump(chains, *self._turns[chains.rng.integers(len(self._turns))])
+        self._calls += 1
+        if self._calls % self.period == 0:
+            self.units.jump(chains, *self._turns[self._calls // self.period % len(self._turns)])
 
 
 class SlowUnits(Move):
