@@ -113,10 +113,15 @@ class ChainState:
     def _own_effects(self, state: FloatArray, rows: FloatArray) -> FloatArray:
         """What moving each linked unit from `state` to its `rows` does to its own likelihood and the next ones'."""
         order = np.concatenate(self.cohort.series)
-        held, result = state.repeat(rows.shape[2] // WIDTH, axis=2), np.zeros((len(rows), rows.shape[2]))
+        held = rows.copy()  # a parameter with no residual moves in all occasions together
+        held[:, self.free] = state[:, self.free].repeat(rows.shape[2] // WIDTH, axis=2)
+        common = self.evaluate(held)
+        result = common.copy()
         for turn in range(min(REACH, self.depths.max() + 1)):
             moved = self.depths % REACH == turn
             found, since = self.evaluate(np.where(moved[:, None, None], rows, held)), (self.depths - turn) % REACH
+            with np.errstate(invalid="ignore"):
+                found -= common
             later = np.flatnonzero(self.depths[order] >= turn)
             np.add.at(result, order[later - since[order[later]]], found[order[later]])
         return result

@@ -69,7 +69,7 @@ class Hierarchy:
         self.following: FloatArray | None = (
             None  # the pseudo-observations under which they follow, where that is worth its cost
         )
-        self.effort, self._owed, self._rounds = 1.0, 0.0, 0
+        self.effort, self._owed, self._rounds, self._is_linked = 1.0, 0.0, 0, False
 
     def _tree(self, run: list[int], values: FloatArray, n_units: int, n_params: int) -> Tree:
         groups = list(self.design.levels.values())
@@ -111,6 +111,7 @@ class Hierarchy:
 
     def keep_together(self, leaders: IntArray) -> None:
         """Clusters that share a series of linked units are accepted or rejected as one."""
+        self._is_linked = bool((leaders != np.arange(leaders.size)).any())
         for tree in self.trees:
             clusters, size = tree.links[: leaders.size, moves.CLUSTER], len(tree.links)
             if (clusters != clusters[leaders]).any():
@@ -184,6 +185,13 @@ class Hierarchy:
                     begun = move == moves.NON_CENTRED_COEFFICIENTS and self._regress(state, rng, self.following, move)
                     moves.propose(tree, state, self.following, move, adapt, z, begun)
                     moves.accept(tree, state, self.following, move, adapt, z, evaluate(z))
+                if self._is_linked and moves.NON_CENTRED_GROUPS in plan and not self.design.residual:
+                    # Linked units' approximations are rough, and only a short step frees a group from their tail.
+                    move, tuned = moves.NON_CENTRED_GROUPS, tree.steps[moves.NON_CENTRED_GROUPS, -1]
+                    tree.steps[move, -1] = tuned * np.exp(rng.uniform(-3.0, -0.5))
+                    moves.propose(tree, state, self.following, move, 0.0, z, False)
+                    moves.accept(tree, state, self.following, move, 0.0, z, evaluate(z))
+                    tree.steps[move, -1] = tuned
 
     def sd_rows(self) -> IntArray:
         """The rows of `values` that hold `design.sd_terms`."""

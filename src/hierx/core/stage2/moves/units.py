@@ -10,6 +10,7 @@ from hierx.core.stage2.moves import exact
 from hierx.core.stage2.moves.chain_state import ChainState, Move
 from hierx.core.stage2.moves.laplace import Laplace
 from hierx.core.stage2.moves.pooled import move_pooled
+from hierx.core.stage2.state import Z
 
 MOVING = 0.5  # a unit is slow if it changes by less than this share of the usual amount over a few sweeps
 MOST_COMPONENTS, MOST_JUMPS = 12, 6
@@ -51,6 +52,9 @@ class Exact:
             exact.propose_from_population(state, self.chosen, chains.has_residual, z, correction)
         if mixtures:
             exact.propose_from_mixture(state, self.chosen, mixtures, from_population, z, correction)
+        if chains.depths.any():  # a person's occasions would seldom all be accepted together
+            held = chains.depths != chains.rng.integers(chains.depths.max() + 1)
+            z[held], correction[held] = state.units[Z, held], 0.0
         self._accept(chains, 0.0)
 
     def _accept(self, chains: ChainState, adapt: float) -> None:
